@@ -1,0 +1,1 @@
+"""A random plan drawn on the host; pixels moved on the training device."""

@@ -1,0 +1,1 @@
+"""What every other folder shares: boxes, images, results, errors. No PyTorch here."""

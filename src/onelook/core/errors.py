@@ -1,0 +1,30 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+class InputError(Exception):
+    """A mistake in a file or an option. The message names the place, the cause and the remedy."""
+
+
+def place(path: Path | str, line: int | None = None) -> str:
+    return f"{path}, line {line}" if line else str(path)
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wraps the import of an optional library, so that its absence names the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{purpose} needs the package {error.name}. "
+            f'Install it by running this in the onelook checkout: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,102 @@
+"""Reading users' files within limits, and writing ours so that a crash never leaves half of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from onelook.core import limits
+from onelook.core.errors import InputError, place, require
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        require(path.stat().st_size <= limit, f"{path}: the file is over the limit of {limit // limits.MIB} MiB.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}).") from error
+
+
+def read_text(path: Path, limit: int = limits.LABEL_FILE_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: this is not UTF-8 text. Save it again with the encoding UTF-8.") from error
+
+
+def read_yaml(path: Path, *, typed: bool = False) -> dict[str, Any]:
+    """Unless `typed`, every scalar stays a string, so that classes named `no` or `007` keep their names."""
+    import yaml
+
+    text = read_text(path, limits.YAML_BYTES)
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.BaseLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            require(depth <= limits.YAML_DEPTH, f"{path}: nested deeper than the limit of {limits.YAML_DEPTH} levels.")
+        document = yaml.load(text, yaml.SafeLoader if typed else yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(
+            f"{place(path, mark and mark.line + 1)}: this is not valid YAML ({getattr(error, 'problem', error)}). "
+            "Indent with spaces, and put Windows paths in single quotes."
+        ) from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path}: expected lines of the form `key: value`.")
+    return document
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path to write to. On success it takes the place of `path` in one step."""
+    partial = path.with_name(f".{path.stem}.{os.urandom(4).hex()}.partial{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it ({error.strerror}). Any earlier version is intact.") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def make_output_folder(folder: Path) -> Path:
+    """Creates the folder and proves that it takes files, before any work is spent."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        probe = folder / f".{os.urandom(4).hex()}.partial"
+        probe.touch()
+        probe.unlink()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from error
+    return folder
+
+
+def walk_files(root: Path) -> Iterator[Path]:
+    """Every file under `root`, in a stable order, without what operating systems and editors leave behind."""
+    clutter = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
+
+    def visit(folder: Path, ancestors: frozenset[str]) -> Iterator[Path]:
+        real = os.path.realpath(folder)
+        if real in ancestors:  # a link that leads back up
+            return
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot list it ({error.strerror}).") from error
+        for entry in entries:
+            if entry.name.startswith((".", "~$")) or entry.name in clutter:
+                continue
+            if entry.is_dir():
+                yield from visit(folder / entry.name, ancestors | {real})
+            else:
+                yield folder / entry.name
+
+    return visit(root, frozenset())

@@ -1,0 +1,138 @@
+"""Any image as upright 8-bit RGB. Training and prediction both read through here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+
+from onelook.core import limits
+from onelook.core.boxes import Array
+from onelook.core.errors import InputError, require
+
+IMAGE_SUFFIXES = frozenset(
+    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()
+)
+# Pillow can also hand a file to an outside program (EPS goes to Ghostscript), so the formats are named.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+EXIF_ORIENTATION = 0x0112
+# EXIF orientation -> (swap the axes, then mirror left-right, then mirror top-bottom)
+TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+
+
+class Header(NamedTuple):
+    """An image's upright size, and the turn that makes its stored pixels upright."""
+
+    width: int
+    height: int
+    turn: tuple[int, int, int] = (0, 0, 0)
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def read_header(path: Path) -> Header:
+    with _opened(path) as image:
+        return _header(image)
+
+
+def read_image(path: Path) -> Array:
+    """(H, W, 3) uint8."""
+    return read_for_size(path, None)[0]
+
+
+def read_for_size(path: Path, imgsz: int | None) -> tuple[Array, Header]:
+    """Pixels that are about to be shrunk to `imgsz`, and the full image's header.
+
+    A JPEG decodes much faster at a half, a quarter or an eighth of its size. That is used while the
+    result stays at least one and a half times `imgsz`.
+    """
+    with _opened(path) as image:
+        header = _header(image)
+        if imgsz and max(image.size) >= 3 * imgsz:
+            scale = 1.5 * imgsz / max(image.size)
+            image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))
+        if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
+            # Pillow keeps only the high byte of deep colour, which turns a 12-bit picture almost black.
+            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
+            return from_array(np.asarray(deep)), header
+        return from_pillow(image), header
+
+
+def from_pillow(image: Image.Image) -> Array:
+    if image.format == "TIFF":
+        image.load()  # turns the pixels upright and drops the tag
+    turn = _header(image).turn
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+    elif image.mode not in ("RGB", "L", "F") and not image.mode.startswith("I"):
+        image = image.convert("RGB")
+    return turn_upright(from_array(np.asarray(image)), turn)
+
+
+def turn_upright(pixels: Array, turn: tuple[int, int, int]) -> Array:
+    swap, mirror_x, mirror_y = turn
+    if swap:
+        pixels = cv2.transpose(pixels)
+    if mirror_x or mirror_y:
+        pixels = cv2.flip(pixels, -1 if mirror_x and mirror_y else mirror_x)
+    return pixels
+
+
+def from_array(pixels: Array) -> Array:
+    """Grey, RGB or RGBA of any depth -> (H, W, 3) uint8. What is transparent becomes white."""
+    require(
+        pixels.size and pixels.dtype.kind in "buif" and (pixels.ndim == 2 or pixels.shape[2:] in ((1,), (3,), (4,))),
+        f"An image array has the shape (height, width) or (height, width, 1, 3 or 4), not {pixels.shape}.",
+    )
+    pixels = np.atleast_3d(pixels)
+    colour = _to_8_bits(pixels[..., :3])
+    if pixels.shape[2] == 1:
+        return cv2.cvtColor(colour, cv2.COLOR_GRAY2RGB)
+    if pixels.shape[2] == 4:
+        alpha = pixels[..., 3:]
+        if alpha.min() < alpha.max():  # a constant fourth channel is padding
+            opacity = alpha.astype(np.float32) / alpha.max()
+            colour = (colour * opacity + 255.5 * (1 - opacity)).astype(np.uint8)
+    return np.ascontiguousarray(colour)
+
+
+def _to_8_bits(pixels: Array) -> Array:
+    """Cameras store 10, 12 or 14 bits in 16, so the range is the smallest usual one that holds the values."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    white = next((top for top in (1, 255, 1023, 4095, 16383, 65535) if high <= top), high)
+    if high > low and (low < 0 or (white > 255 and high - low < white / 8)):  # thermal and depth: a narrow band
+        values, white = values - low, high - low
+    return (values * (255 / white)).round().clip(0, 255).astype(np.uint8)
+
+
+def _header(image: Image.Image) -> Header:
+    # Asking a PNG for EXIF that it has not announced would decode the whole file.
+    has_exif = image.format != "PNG" or "exif" in image.info
+    turn = TURNS.get(image.getexif().get(EXIF_ORIENTATION, 1) if has_exif else 1, (0, 0, 0))
+    swapped = turn[0] and image.format != "TIFF"  # Pillow gives a TIFF's size upright already
+    return Header(image.height, image.width, turn) if swapped else Header(image.width, image.height, turn)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    too_large = f"{path}: the image is over the limit of {limits.IMAGE_PIXELS:,} pixels. Cut it into parts."
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            require(image.width * image.height <= limits.IMAGE_PIXELS, too_large)
+            yield image
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path}: this is not an image that can be read. Save it as JPEG or PNG.") from error
+    except Exception as error:  # decoders raise many types on damaged files
+        raise InputError(f"{path}: cannot read the image ({getattr(error, 'strerror', None) or error}).") from error

@@ -1,0 +1,1 @@
+"""How good a detector is: COCO metrics, curves and confusions."""

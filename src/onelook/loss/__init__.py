@@ -1,0 +1,1 @@
+"""From the network's output and the true boxes to one number."""

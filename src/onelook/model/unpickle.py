@@ -1,0 +1,96 @@
+"""Reads a `torch.save` archive as plain data. Nothing that the file names is imported or called."""
+
+import io
+import math
+import pickle
+import pickletools
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from onelook.core import limits
+from onelook.core.errors import InputError, require
+
+STORAGE_TYPES = {
+    "FloatStorage": torch.float32,
+    "HalfStorage": torch.float16,
+    "BFloat16Storage": torch.bfloat16,
+    "DoubleStorage": torch.float64,
+    "LongStorage": torch.int64,
+}
+
+
+class Inert:
+    """Stands in for any class or function that the pickle names. It only remembers what it was given."""
+
+    kind = ""  # the name that it stands in for
+    arguments: tuple[Any, ...] = ()
+    state: Any = None
+
+    def __init__(self, *arguments: Any, **_: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, *_: Any) -> None:
+        """Lets the pickle fill what was a dict or a list."""
+
+    append = extend = __setitem__
+
+
+class _Storage(NamedTuple):
+    kind: str
+    key: str
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        return type("Inert", (Inert,), {"kind": name})
+
+    def persistent_load(self, reference: Any) -> _Storage:
+        return _Storage(reference[1].kind, reference[2])
+
+
+class Archive:
+    """`root` is the saved object, with an `Inert` for every instance and tensor in it."""
+
+    def __init__(self, file: zipfile.ZipFile, path: Path) -> None:
+        self._file = file
+        self._budget = limits.CHECKPOINT_BYTES  # many tensors may point at one storage, so reads are counted too
+        self._too_large = f"{path}: it unpacks to more than the limit of {self._budget // limits.MIB} MiB."
+        require(sum(entry.file_size for entry in file.infolist()) <= self._budget, self._too_large)
+        entry = next(entry for entry in file.infolist() if entry.filename.endswith("/data.pkl"))
+        require(entry.file_size <= limits.PICKLE_BYTES, f"{path}: its pickle is far larger than a YOLOv8 model's.")
+        self._folder = entry.filename.removesuffix("data.pkl")
+        data = file.read(entry)
+        _check_opcodes(data)
+        self.root = _Unpickler(io.BytesIO(data)).load()
+
+    def tensor(self, saved: Inert) -> Tensor:
+        if saved.kind.startswith("_rebuild_parameter"):
+            saved = saved.arguments[0]
+        storage, offset, shape, strides = saved.arguments[:4]
+        name = f"{self._folder}data/{storage.key}"
+        self._budget -= self._file.getinfo(name).file_size
+        if self._budget < 0:
+            raise InputError(self._too_large)
+        values = torch.frombuffer(bytearray(self._file.read(name)), dtype=STORAGE_TYPES[storage.kind])
+        if math.prod(map(int, shape)) > len(values):
+            raise ValueError("a tensor is larger than its storage")
+        return values.as_strided(shape, strides, offset).contiguous()
+
+
+def _check_opcodes(data: bytes) -> None:
+    """The unpickler trusts the lengths and memo indices that it reads, and allocates for them."""
+    for opcode, argument, _ in pickletools.genops(data):  # raises on a length that runs past the end
+        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > len(data):
+            raise ValueError("an index runs past the end")
+        if opcode.name.startswith("EXT"):  # these bypass find_class
+            raise ValueError("it uses the pickle extension registry")
