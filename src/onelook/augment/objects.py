@@ -37,7 +37,9 @@ def place_objects(layout: Layout, catalogue: Catalogue) -> Placed:
     return Placed(tile // 4, catalogue.class_ids[objects], whole, shown, polygons)
 
 
-def copy_paste(rng: np.random.Generator, placed: Placed, warps: Array, chance: float, size: int) -> tuple[Placed, Array]:
+def copy_paste(
+    rng: np.random.Generator, placed: Placed, warps: Array, chance: float, size: int
+) -> tuple[Placed, Array]:
     """Adds mirrored copies of objects that have polygons, where they cover under 30% of every other box.
 
     Also returns a (V, size, size) mask of the output pixels that show the mirrored canvas.

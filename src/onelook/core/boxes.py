@@ -56,3 +56,14 @@ def iou(first: Array, second: Array) -> Array:
     """(N, 4), (M, 4) -> (N, M). Two boxes without area have an IoU of 0."""
     shared = intersection(first, second)
     return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)
+
+
+def greedy_pairs(left: Array, right: Array, order: Array) -> list[int]:
+    """Goes through the candidate pairs (left[i], right[i]) in `order`, and takes each whose members are both free."""
+    taken_left, taken_right, taken = set(), set(), []
+    for index, one, other in zip(order.tolist(), left[order].tolist(), right[order].tolist(), strict=True):
+        if one not in taken_left and other not in taken_right:
+            taken_left.add(one)
+            taken_right.add(other)
+            taken.append(index)
+    return taken

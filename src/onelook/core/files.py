@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,12 @@ def make_output_folder(folder: Path) -> Path:
     except OSError as error:
         raise InputError(f"{folder}: cannot write there ({error.strerror}). Choose another folder.") from error
     return folder
+
+
+def unused_name(path: Path) -> Path:
+    """`path`, or else the first of `name-2`, `name-3`, ... that does not exist."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(free for free in chain([path], numbered) if not os.path.lexists(free))
 
 
 def walk_files(root: Path) -> Iterator[Path]:

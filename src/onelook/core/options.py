@@ -6,7 +6,6 @@ import numbers
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import Field, field, fields
-from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from onelook.core.errors import InputError, require
@@ -21,7 +20,7 @@ def option(default: Any, help: str, low: float = -math.inf, high: float = math.i
 
 def kind_of(setting: Field[Any]) -> tuple[Any, tuple[str, ...] | None]:
     """The field's type without `| None`, and its choices if it is a Literal."""
-    kind = get_args(setting.type)[0] if isinstance(setting.type, UnionType) else setting.type
+    kind = get_args(setting.type)[0] if type(None) in get_args(setting.type) else setting.type
     return (str, get_args(kind)) if get_origin(kind) is Literal else (kind, None)
 
 

@@ -48,6 +48,7 @@ class Dataset:
     problems: list[Problem]  # what was left out or repaired
     notes: list[str] = field(default_factory=list)  # what was assumed
     category_ids: dict[str, int] = field(default_factory=dict)  # class name -> its id in a COCO file
+    source: Path | None = None  # the folder or file that it was loaded from
 
     def split(self, name: str) -> list[Sample]:
         """One split's samples, or with "all", every image once."""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from onelook.core.errors import InputError, require
@@ -32,7 +33,7 @@ def load_dataset(data: Data) -> Dataset:
     _require_labels(dataset)
     if "train" in dataset.splits and "val" not in dataset.splits:
         hold_out_validation(dataset)
-    return dataset
+    return replace(dataset, source=path)
 
 
 def _read_file(path: Path) -> Dataset:

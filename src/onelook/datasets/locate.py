@@ -1,9 +1,11 @@
 """Finds the files that a data set names, even when the names were written on another computer."""
 
+import operator
 import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path, PurePath, PureWindowsPath
 from urllib.parse import unquote
 
@@ -63,9 +65,9 @@ class ImageIndex:
         def fit(path: Path) -> tuple[int, bool, int, bool]:
             folders = [folded(part) for part in reversed(path.parts[:-1])]
             return (
-                len(os.path.commonprefix([folders, parts[-2::-1]])),
+                _in_common(folders, parts[-2::-1]),
                 self.split_of(path.parent) == file_split,
-                len(os.path.commonprefix([path.parts, label_file.parts])),
+                _in_common(path.parts, label_file.parts),
                 folded(path.name) == parts[-1],
             )
 
@@ -74,3 +76,8 @@ class ImageIndex:
 
     def split_of(self, path: Path) -> str | None:
         return split_named_by(PurePath(*path.parts[len(self._root.parts) :]))
+
+
+def _in_common(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many names both start with."""
+    return sum(takewhile(bool, map(operator.eq, first, second)))

@@ -48,7 +48,9 @@ def read_voc(root: Path, files: Sequence[Path]) -> Dataset:
     refuse_fractions(samples, root, "Pascal VOC")
     dataset.problems.extend(missing)
     if unlisted:
-        dataset.notes.append(f"{unlisted} labelled images are in none of the lists in ImageSets/Main, and are not used.")
+        dataset.notes.append(
+            f"{unlisted} labelled images are in none of the lists in ImageSets/Main, and are not used."
+        )
     if not listed and (bare := len(set(filter(is_image, files)) - {sample.path for sample in samples})):
         dataset.notes.append(f"{bare} images have no readable XML file, and are not used.")
 

@@ -39,7 +39,9 @@ def read_yolo(layout: YoloLayout) -> Dataset:
     reader.refuse_ruinous_mistakes()
 
     for folder in {image.parent for images in layout.images.values() for image in images}:
-        present = {folded(name) for path in folder.iterdir() if path.suffix != ".txt" for name in (path.stem, path.name)}
+        present = {
+            folded(name) for path in folder.iterdir() if path.suffix != ".txt" for name in (path.stem, path.name)
+        }
         unmatched |= {path for stem, path in labels_for(folder).items() if stem not in present}
     problems += [Problem(path, None, "no image has this label file's name.") for path in sorted(unmatched - matched)]
 

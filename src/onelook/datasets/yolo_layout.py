@@ -58,9 +58,9 @@ def layout_from_folder(root: Path, files: Sequence[Path], images: dict[str, list
     if not images:
         images = defaultdict(list)
         for path in files:
-            if path.parent == root and path.suffix == ".txt" and path.stem.lower() in SPELLINGS.keys() - {"trainval"}:
-                if is_image(Path(read_text(path).strip().partition("\n")[0].strip())):  # else a label file
-                    images[SPELLINGS[path.stem.lower()]] += _listed(path, [root], problems)
+            split = SPELLINGS.get(path.stem.lower()) if path.parent == root and path.suffix == ".txt" else None
+            if split and path.stem != "trainval" and is_image(Path(read_text(path).strip().partition("\n")[0].strip())):
+                images[split] += _listed(path, [root], problems)
     if not images:
         for path in filter(is_image, files):
             images[split_named_by(path.parent.relative_to(root)) or "train"].append(path)

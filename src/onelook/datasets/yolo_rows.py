@@ -51,7 +51,9 @@ class RowReader:
         class_id = int(class_id)
 
         if max(values) > LARGEST_FRACTION:
-            self._in_pixels.append(Problem(path, line, f"{max(values):g} looks like pixels, not a fraction of the image."))
+            self._in_pixels.append(
+                Problem(path, line, f"{max(values):g} looks like pixels, not a fraction of the image.")
+            )
             raise InputError(self._in_pixels[-1].message)
         if not 0 <= class_id < (self._classes or 1000):
             known = f"the classes are 0 to {self._classes - 1}" if self._classes else "no class list names it"
@@ -89,7 +91,7 @@ class RowReader:
                 )
         if self._like_corners == self._rows and 3 * self._past_border > self._rows >= 10:
             raise InputError(
-                f"{self._first_overhang}: the box hangs far over the border, as {self._past_border} of {self._rows} do. "
+                f"{self._first_overhang}: the box hangs over the border, as {self._past_border} of {self._rows} do. "
                 "The rows look like corners (x1 y1 x2 y2). YOLO wants the centre and the size (cx cy w h)."
             )
 

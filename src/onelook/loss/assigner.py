@@ -9,8 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from onelook.core.metadata import REG_MAX, STRIDES
 from onelook.loss.ciou import ciou
 from onelook.loss.settings import LossSettings
+from onelook.model.decoding import Anchors
 
 MIN_SIDE = 16.0  # px: smaller boxes are widened when looking for candidates, so that each has one
 CHUNK = 1 << 21  # box-anchor pairs handled at once, which bounds the memory
@@ -35,10 +37,10 @@ class Assignment(NamedTuple):
 
 
 @torch.no_grad()
-def assign(scores: Tensor, predicted: Tensor, points: Tensor, targets: Targets, settings: LossSettings) -> Assignment:
-    """`scores` is (B, A, C), `predicted` is (B, A, 4) and `points` is (A, 2), all float32."""
+def assign(scores: Tensor, predicted: Tensor, grid: Anchors, targets: Targets, settings: LossSettings) -> Assignment:
+    """`scores` is (B, A, C) and `predicted` is (B, A, 4), both float32."""
     batch, anchors, classes = scores.shape
-    claimed, holds, most_overlapping = _claim(scores, predicted, points, targets, settings)
+    claimed, holds, most_overlapping = _claim(scores, predicted, grid, targets, settings)
     claimant = torch.arange(len(claimed), device=claimed.device)[:, None].expand_as(claimed).flatten()
     anchor, holds = claimed.flatten(), holds.flatten()
 
@@ -59,7 +61,7 @@ def assign(scores: Tensor, predicted: Tensor, points: Tensor, targets: Targets, 
 
 
 def _claim(
-    scores: Tensor, predicted: Tensor, points: Tensor, targets: Targets, settings: LossSettings
+    scores: Tensor, predicted: Tensor, grid: Anchors, targets: Targets, settings: LossSettings
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each box claims its k best-aligned candidates.
 
@@ -73,7 +75,7 @@ def _claim(
     claimed, holds = [], []
     for start in range(0, count, rows):
         image, class_id, xyxy, valid = (column[start : start + rows] for column in targets)
-        candidate = _inside(points, xyxy) & valid[:, None]  # (rows, A)
+        candidate = _candidates(grid, xyxy, settings.reach) & valid[:, None]  # (rows, A)
         overlap = ciou(xyxy[:, None], planes[:, image].permute(1, 2, 0)).clamp(min=0) * candidate
         alignment = _alignment(scores[image, :, class_id], overlap, settings) * candidate
         best = alignment.topk(min(settings.topk, anchors), dim=1)
@@ -88,12 +90,23 @@ def _claim(
     return torch.cat(claimed), torch.cat(holds), count - 1 - (ranking.flatten() & 0xFFFFFFFF)
 
 
-def _inside(points: Tensor, xyxy: Tensor) -> Tensor:
-    """(A, 2), (G, 4) -> (G, A): whether the point lies strictly inside the box, widened to MIN_SIDE."""
-    growth = (MIN_SIDE - (xyxy[:, 2:] - xyxy[:, :2])).clamp(min=0) / 2
-    low, high = xyxy[:, :2] - growth, xyxy[:, 2:] + growth
-    x, y = points.T.contiguous()
-    return (x > low[:, :1]) & (x < high[:, :1]) & (y > low[:, 1:]) & (y < high[:, 1:])
+def _candidates(grid: Anchors, xyxy: Tensor, reach: bool) -> Tensor:
+    """(G, 4) -> (G, A): whether the anchor's point lies strictly inside the box, widened to MIN_SIDE."""
+    centre, half = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2
+    x, y = grid.points.T.contiguous()
+    across, down = (x - centre[:, :1]).abs(), (y - centre[:, 1:]).abs()
+    if not reach:
+        return (across < half[:, :1].clamp(min=MIN_SIDE / 2)) & (down < half[:, 1:].clamp(min=MIN_SIDE / 2))
+
+    # A side is at most REG_MAX - 1 strides away, so an anchor any further from an edge would cut the box short.
+    # The coarsest level is exempt, as nothing reaches further. A box that is too long for P4 is widened
+    # to P5's stride, so that a thin one cannot fall between two of its rows.
+    strides = grid.strides[:, 0]
+    furthest = torch.maximum(across + half[:, :1], down + half[:, 1:])
+    reaches = (furthest <= (REG_MAX - 1) * strides) | (strides == STRIDES[-1])
+    is_long = half.amax(dim=1, keepdim=True) > (REG_MAX - 2) * STRIDES[1]
+    widened = torch.maximum(half, torch.where(is_long, STRIDES[-1] / 2 + 0.01, MIN_SIDE / 2))
+    return (across < widened[:, :1]) & (down < widened[:, 1:]) & reaches
 
 
 def _alignment(score: Tensor, overlap: Tensor, settings: LossSettings) -> Tensor:

@@ -17,7 +17,7 @@ def detection_loss(
     """(B, A, 4R) and (B, A, C) -> (3,) the weighted box, class and DFL terms."""
     class_logits = class_logits.float()
     predicted = decode_boxes(box_logits.detach(), anchors)
-    assigned = assign(class_logits.detach().sigmoid(), predicted, anchors.points, targets, settings)
+    assigned = assign(class_logits.detach().sigmoid(), predicted, anchors, targets, settings)
 
     # Only claimed anchors learn a box, so only their logits take part from here on.
     logits = box_logits.flatten(0, 1).index_select(0, assigned.anchor).float()

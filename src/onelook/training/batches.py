@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from onelook.augment.catalogue import Catalogue
+from onelook.augment.pixels import DevicePlan, render
 from onelook.augment.plan import Labels, Plan, draw_plan
 from onelook.augment.settings import Augmentation
 from onelook.core.boxes import Array
@@ -32,6 +33,16 @@ class Batches:
                 rng = np.random.default_rng([*self._seed, epoch, step + 1])
                 yield self._tensors(*draw_plan(rng, leaders, readable, self._catalogue, settings))
                 step += 1
+
+    def preview(self, settings: Augmentation, count: int = 8) -> list[tuple[Array, Array, Array]]:
+        """A few augmented samples to look at: for each, RGB pixels, boxes and class ids."""
+        images = self._pool.hold(self._windows(0)[0][0][: 4 * count])
+        plan, labels = draw_plan(np.random.default_rng(self._seed), images[:count], images, self._catalogue, settings)
+        tensors = self._tensors(plan, labels)[: len(plan)]
+        rendered = render(self._pool.pixels, DevicePlan(*(tensor.to(self._pool.pixels.device) for tensor in tensors)))
+        pixels = (rendered * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
+        own = [labels.sample == sample for sample in range(len(pixels))]
+        return [(image, labels.xyxy[rows], labels.class_ids[rows]) for image, rows in zip(pixels, own, strict=True)]
 
     def _windows(self, epoch: int) -> list[tuple[Array, int]]:
         """The epoch's images in a random order, cut into (images, steps) that each fit the pool."""

@@ -8,8 +8,6 @@ from torch import Tensor
 from onelook.training.state import FlatState
 
 MAX_GRADIENT_NORM = 10.0
-import os
-X = lambda k, d: float(os.environ.get(k, d))
 
 
 class Rates(NamedTuple):
@@ -52,7 +50,7 @@ class Muon:
         steps = self.memory["steps"].add_(1)
         variance = self.memory["variance"].lerp_(gradient[rest].square(), 0.01) / (1 - 0.99**steps)
         adam = momentum[rest] / (1 - rates.momentum**steps) / (variance.sqrt() + 1e-8)
-        state.weights[rest].addcmul_(adam, -rates.lr * X("ADAM", 1))
+        state.weights[rest].addcmul_(adam, -rates.lr)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

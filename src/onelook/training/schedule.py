@@ -16,5 +16,9 @@ def rates_at(settings: Optimisation, step: int, progress: float, warmup_steps: f
         bias_lr, momentum = 0.1 + warm * (lr - 0.1), 0.8 + warm * (momentum - 0.8)
         batches = max(1, round(SGD_IMAGES_PER_UPDATE / batch))
     update = (step + 1) % batches == 0
-    decay = settings.ema_decay * (1 - math.exp(-(step + 1) / batches / settings.ema_ramp))
+    updates = (step + 1) / batches
+    if settings.ema_window:
+        decay = 1 - 1 / (1 + settings.ema_window * updates)
+    else:
+        decay = 0.9999 * (1 - math.exp(-updates / 2000))
     return [warm * lr, bias_lr, momentum, update, update * (1 - decay)]

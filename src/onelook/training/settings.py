@@ -14,7 +14,9 @@ from onelook.loss.settings import LossSettings
 class RunSettings:
     model: str = option("n", "n, s, m, l or x to start from scratch; yolov8n ... yolov8x or a weight file to fine-tune")
     epochs: int = option(100, "passes over the training images", 1, 1_000_000)
-    imgsz: int | None = option(None, "long side of the input in pixels (default: the model's, or 640)", 64, limits.IMGSZ)
+    imgsz: int | None = option(
+        None, "long side of the input in pixels (default: the model's, or 640)", 64, limits.IMGSZ
+    )
     batch: int | None = option(None, "images per step, over all devices (default: suits the run and the memory)", 1)
     device: str = option("auto", "cpu, mps, cuda, a GPU's number, or several such as 0,1")
     seed: int = option(0, "seed of every random choice", 0, 2**32 - 1)
@@ -25,6 +27,8 @@ class RunSettings:
     val_every: int | None = option(None, "epochs between validations (default: so that they cost little)", 1)
     pool_gb: float | None = option(None, "memory for decoded images; the rest stream (default: a quarter)", 0.001)
     amp: bool = option(True, "mixed precision, where the hardware gains from it")
+    cuda_graph: bool = option(False, "replay each step as a CUDA graph (not yet tried on a GPU)")
+    triton: bool = option(False, "fuse batch norm and SiLU in a Triton kernel (not yet tried on a GPU)")
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,8 @@ class Optimisation:
     momentum: float = option(0.937, "momentum", 0, 0.999)
     weight_decay: float = option(5e-4, "decay of convolution weights", 0)
     warmup_epochs: float = option(3.0, "epochs over which the rate rises", 0)
-    ema_decay: float = option(0.9999, "decay per step of the moving average that is saved", 0, 0.999999)
-    ema_ramp: float = option(2000.0, "steps over which that decay builds up", 1)
+    ema_window: float = option(0.0, "share of the steps so far that saved weights average (0: as published)", 0, 1)
+    norm_momentum: float = option(0.03, "how fast batch norm's statistics follow the batches", 0.001, 1)
     close_mosaic: int = option(10, "last epochs that go without mosaic, mixup and copy-paste", 0)
 
 

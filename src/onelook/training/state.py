@@ -38,7 +38,9 @@ class FlatState:
 
     def gradient(self) -> Tensor:
         """Laid out like `weights`."""
-        return torch.cat([_in_memory_order(value.grad).flatten() for value in self.parameters if value.grad is not None])
+        return torch.cat(
+            [_in_memory_order(value.grad).flatten() for value in self.parameters if value.grad is not None]
+        )
 
 
 def _matrix_shape(weight: Tensor) -> tuple[int, int]:

@@ -62,6 +62,9 @@ class Step:
         self._averaged.weights.lerp_(self._live.weights, rates.ema)
         self._averaged.statistics.lerp_(statistics, rates.ema)
 
+    def is_finite(self) -> bool:
+        return all(bool(tensor.isfinite().all()) for tensor in self.tensors().values())
+
     def tensors(self) -> dict[str, Tensor]:
         """All that changes from step to step. Copying into these restores a run."""
         return {

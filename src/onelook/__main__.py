@@ -1,0 +1,5 @@
+import sys
+
+from onelook.cli.main import main
+
+sys.exit(main())

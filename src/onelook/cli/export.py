@@ -1,0 +1,16 @@
+"""`onelook export`."""
+
+from typing import Any
+
+from onelook.core.console import printable
+from onelook.shipping.export import export_model
+
+
+def run(**options: Any) -> None:
+    export = export_model(**options)
+    if export.ap is None:
+        print(printable(f"Wrote {export.path}. It gives the same answers as the model."))
+    else:
+        print(
+            printable(f"Wrote {export.path}. AP: {export.ap:.4f} in INT8, {export.original_ap:.4f} for the original.")
+        )

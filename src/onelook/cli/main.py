@@ -1,0 +1,37 @@
+"""The `onelook` command: runs one subcommand, and turns failures into a message and an exit status."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from onelook.cli.parser import make_parser
+from onelook.core.console import note
+from onelook.core.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name must not crash a narrow console
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop as tidily as on Ctrl-C
+    try:
+        options = vars(make_parser().parse_args(arguments))
+        status = import_module(f"onelook.cli.{options.pop('command')}").run(**options)
+        sys.stdout.flush()
+        return status or 0
+    except InputError as error:
+        note(f"onelook: {error}")
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        note(f"onelook: {error.filename or 'cannot read or write a file'}: {error.strerror or error}.")
+    except MemoryError:
+        note("onelook: there is not enough memory. Lower imgsz or batch, or use --tile for large images.")
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    return 2

@@ -1,0 +1,40 @@
+"""`onelook val`."""
+
+from json import dumps
+from pathlib import Path
+from typing import Any
+
+from onelook.core.console import format_table, note
+from onelook.core.files import make_output_folder, unused_name, write_atomically
+from onelook.datasets.load import load_dataset
+from onelook.inference.detector import Detector
+
+
+def run(data: str, model: str, split: str = "val", out: str = "", json: bool = False, **options: Any) -> None:
+    detector, dataset = Detector(model, **options), load_dataset(data)
+    folder = make_output_folder(Path(out)) if out else None
+    for remark in dataset.remarks():
+        note(remark)
+    evaluation = detector.evaluate(dataset, split)
+    for remark in evaluation.notes:
+        note(remark)
+
+    if folder:
+        from onelook.report.page import write_report
+
+        report, results = unused_name(folder / "report.html"), unused_name(folder / "detections.json")
+        write_report(report, evaluation, model)
+        write_atomically(results, dumps(evaluation.to_coco()))
+        note(f"Wrote {report} and {results}.")
+    if json:
+        print(dumps(evaluation.to_dict()))
+        return
+    rows = [
+        (name, count, evaluation.per_class[name], evaluation.per_class_ap50[name])
+        for name, count in evaluation.objects.items()
+    ]
+    rows.append(
+        (f"all ({len(evaluation.samples)} images)", sum(evaluation.objects.values()), evaluation.ap, evaluation.ap50)
+    )
+    cells = [(name, count, f"{ap:.4f}", f"{ap50:.4f}") for name, count, ap, ap50 in rows]
+    print(format_table(("class", "objects", "AP", "AP50"), cells))

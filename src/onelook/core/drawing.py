@@ -1,0 +1,44 @@
+"""Boxes and captions on an image."""
+
+import colorsys
+from collections.abc import Sequence
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw
+
+from onelook.core.boxes import Array
+from onelook.core.fonts import font_for
+
+
+def class_colour(class_id: int) -> tuple[int, ...]:
+    """Hues step by the golden ratio, so neighbouring classes differ. All are light enough for black text."""
+    return tuple(round(255 * part) for part in colorsys.hls_to_rgb((0.3 + class_id * 0.618034) % 1, 0.66, 0.95))
+
+
+def draw_boxes(image: Array, xyxy: Array, class_ids: Array, names: Sequence[str], details: Sequence[str]) -> Array:
+    """A copy of the RGB image. Each caption is the class name and then its detail. The first box ends up on top."""
+    canvas = image.copy()
+    height, width = canvas.shape[:2]
+    size = max(11, round(max(height, width) / 60))
+    rows = list(zip(xyxy.round().astype(int).tolist(), class_ids.tolist(), details, strict=True))[::-1]
+    for (x1, y1, x2, y2), class_id, _ in rows:
+        cv2.rectangle(canvas, (x1, y1), (x2, y2), class_colour(class_id), max(2, size // 9))
+    for (x1, y1, _, _), class_id, detail in rows:
+        name = names[class_id] if font_for(names[class_id], size) else f"class {class_id}"
+        caption = np.hstack([_text(name, size, class_id), _text(detail, size, class_id)])[:height, :width]
+        left, top = max(0, min(x1, width - caption.shape[1])), max(0, y1 - len(caption))
+        canvas[top : top + len(caption), left : left + caption.shape[1]] = caption
+    return canvas
+
+
+@lru_cache(maxsize=2048)
+def _text(text: str, size: int, class_id: int) -> Array:
+    """Rendering text is slow and captions repeat, so each is rendered once."""
+    text = " ".join(text.split())
+    measure = ImageDraw.Draw(Image.new("RGB", (1, 1)))
+    font, margin = font_for(text, size), size // 5
+    tile = Image.new("RGB", (round(measure.textlength(text, font)) + 2 * margin, size * 4 // 3), class_colour(class_id))
+    ImageDraw.Draw(tile).text((margin, size), text, "black", font, anchor="ls")
+    return np.asarray(tile)

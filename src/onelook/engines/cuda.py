@@ -1,0 +1,31 @@
+"""The PyTorch engine as one CUDA graph per input shape: scaling, network and decoding in a single launch."""
+
+import threading
+
+import torch
+
+from onelook.core.boxes import Array
+from onelook.core.errors import needs_extra
+from onelook.engines.protocol import Candidates
+from onelook.engines.pytorch import TorchEngine, survivors
+from onelook.model.replay import Replay
+from onelook.model.weights import Model
+
+MOST_GRAPHS = 16
+
+
+class CudaEngine(TorchEngine):
+    def __init__(self, model: Model, device: torch.device, dtype: torch.dtype, triton: bool) -> None:
+        super().__init__(model, device, dtype)
+        self.name = "triton" if triton else "cuda"
+        if triton:
+            with needs_extra("triton", "The triton engine"):
+                from onelook.kernels.fusion import fuse_for_prediction
+            fuse_for_prediction(self._network)
+        self._replay = Replay(self.forward, device, most=MOST_GRAPHS)
+        self._lock = threading.Lock()  # a graph has one set of inputs and outputs
+
+    @torch.inference_mode()
+    def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
+        with self._lock:
+            return survivors(*self._replay(torch.from_numpy(images)), conf)

@@ -1,0 +1,86 @@
+"""OpenVINO and ONNX Runtime behind one call: arrays in, arrays out."""
+
+import io
+import platform
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol
+
+from onelook.core.boxes import Array
+from onelook.core.machine import cores
+from onelook.engines.cache import cached
+from onelook.engines.runtimes import import_onnxruntime, import_openvino
+
+Source = Callable[[], bytes | Path]  # makes an ONNX model, or names an OpenVINO one; called only if needed
+
+
+class Session(Protocol):
+    name: str
+    workers: int
+
+    def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]: ...
+
+
+class OpenVinoSession:
+    """One image at a time on all cores, or in bulk one image per core, which wastes less time on waiting."""
+
+    name = "openvino"
+
+    def __init__(self, source: Source, key: str, full_precision: bool) -> None:
+        self._openvino = import_openvino()
+        self._core = self._openvino.Core()
+        self._source, self._key = source, key
+        has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        self._precision = "bf16" if has_bfloat16 and not full_precision else "f32"
+        self.workers = min(cores(), 16)
+        self._lock = threading.Lock()
+        self._compiled: dict[bool, Any] = {}
+        self._idle: dict[bool, SimpleQueue[Any]] = {False: SimpleQueue(), True: SimpleQueue()}
+
+    def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]:
+        try:
+            request = self._idle[bulk].get_nowait()
+        except Empty:
+            with self._lock:
+                if bulk not in self._compiled:
+                    self._compiled[bulk] = self._compile(bulk)
+            request = self._compiled[bulk].create_infer_request()
+        try:
+            return list(request.infer(list(inputs), share_inputs=True).values())
+        finally:
+            self._idle[bulk].put(request)
+
+    def _compile(self, bulk: bool) -> Any:
+        config = {
+            "INFERENCE_PRECISION_HINT": self._precision,
+            "NUM_STREAMS": str(self.workers if bulk else 1),
+            "INFERENCE_NUM_THREADS": cores(),
+            "ENABLE_CPU_PINNING": False,  # decoding and encoding threads share the cores
+        }
+        fresh = []
+
+        def build() -> bytes:
+            fresh.append(self._core.compile_model(self._core.read_model(self._source()), "CPU", config))
+            return fresh[0].export_model().getvalue()
+
+        machine = (platform.machine(), self._core.get_property("CPU", "FULL_DEVICE_NAME"), self._precision)
+        blob = cached(repr((self._key, self._openvino.__version__, machine)), build)
+        return fresh[0] if fresh else self._core.import_model(io.BytesIO(blob), "CPU", config)
+
+
+class OnnxRuntimeSession:
+    name = "onnxruntime"
+    workers = 2
+
+    def __init__(self, source: Source) -> None:
+        onnxruntime = import_onnxruntime()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = cores(), 3
+        options.enable_mem_pattern = False  # it would keep a plan for every input shape
+        self._session = onnxruntime.InferenceSession(source(), options, providers=["CPUExecutionProvider"])
+        self._names = [entry.name for entry in self._session.get_inputs()]
+
+    def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]:
+        return self._session.run(None, dict(zip(self._names, inputs, strict=True)))

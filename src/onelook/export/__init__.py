@@ -1,1 +1,0 @@
-"""From a PyTorch network to ONNX and OpenVINO files."""

@@ -1,0 +1,100 @@
+"""From images to `Detections`: fit, run, suppress, map back. Prediction and evaluation both go through here."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from onelook.core.boxes import Array, area
+from onelook.core.detections import Detections
+from onelook.core.errors import InputError
+from onelook.core.letterbox import Letterbox
+from onelook.core.machine import cores
+from onelook.core.parallel import ordered_map
+from onelook.engines.protocol import Engine
+from onelook.inference.frames import Frame, ImageLike, to_frame
+from onelook.inference.suppression import Rules, suppress
+from onelook.inference.tiling import Found, merge_tiles, plan_tiles
+
+Item = ImageLike | Frame | InputError  # an unreadable image travels as its error, and keeps its place in the order
+
+
+class Fitted(NamedTuple):
+    frame: Frame
+    letterbox: Letterbox
+    pixels: Array  # the network's input
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    engine: Engine
+    imgsz: int
+    rules: Rules
+    tile: int | None = None
+
+    def one(self, image: ImageLike | Frame) -> Detections:
+        if self.tile:
+            return self._tiled(to_frame(image, None), self.tile)
+        return self._detect([self._fit(to_frame(image, self.imgsz))], bulk=False)[0]
+
+    def many(self, items: Iterable[Item]) -> Iterator[Detections | InputError]:
+        """Reading, inference and suppression overlap, a few images ahead of the caller."""
+        if self.tile:
+            for frame in ordered_map(self._read, items, 1):
+                yield frame if isinstance(frame, InputError) else self._tiled(frame, self.tile)
+        else:
+            yield from self._in_bulk(items)
+
+    def _in_bulk(self, items: Iterable[Item]) -> Iterator[Detections | InputError]:
+        def prepare(item: Item) -> Fitted | InputError:
+            frame = self._read(item)
+            return frame if isinstance(frame, InputError) else self._fit(frame)
+
+        def detect(batch: list) -> list:
+            return batch if isinstance(batch[0], InputError) else self._detect(batch, bulk=True)
+
+        # Only images of one shape share a batch: padding to a neighbour's shape would change the result.
+        prepared = ordered_map(prepare, items, min(cores(), 16))
+        runs = groupby(prepared, key=lambda item: isinstance(item, Fitted) and item.letterbox.padded)
+        batches = (batch for _, run in runs for batch in _chunks(run, self.engine.batch))
+        for results in ordered_map(detect, batches, self.engine.workers):
+            yield from results
+
+    def _read(self, item: Item) -> Frame | InputError:
+        try:
+            return item if isinstance(item, InputError) else to_frame(item, None if self.tile else self.imgsz)
+        except InputError as error:
+            return error
+
+    def _fit(self, frame: Frame) -> Fitted:
+        letterbox = Letterbox.plan(*frame.size, self.imgsz, self.engine.fixed_size)
+        return Fitted(frame, letterbox, letterbox.apply(frame.pixels))
+
+    def _detect(self, batch: list[Fitted], bulk: bool) -> list[Detections]:
+        images = np.stack([item.pixels for item in batch]) if len(batch) > 1 else batch[0].pixels[None]
+        results = []
+        for item, candidates in zip(batch, self.engine(images, self.rules.conf, bulk=bulk), strict=True):
+            xyxy, scores, class_ids = suppress(candidates, self.rules)
+            xyxy = item.letterbox.restore(xyxy)
+            inside = area(xyxy) > 0  # else it lay in the padding
+            results.append(self._result(item.frame, (xyxy[inside], scores[inside], class_ids[inside])))
+        return results
+
+    def _tiled(self, frame: Frame, tile: int) -> Detections:
+        windows = plan_tiles(*frame.size, tile)
+        crops = (frame.pixels[y1:y2, x1:x2] for x1, y1, x2, y2 in windows)
+        found = [
+            (part.xyxy, part.scores, part.class_ids) for part in self._in_bulk(crops) if isinstance(part, Detections)
+        ]
+        return self._result(frame, merge_tiles(windows, found, self.rules.agnostic))
+
+    def _result(self, frame: Frame, found: Found) -> Detections:
+        where = (*frame.size, frame.source, frame.number, frame.time)
+        return Detections(*found, self.engine.metadata.names, *where, pixels=frame.path or frame.pixels)
+
+
+def _chunks(items: Iterator[Fitted | InputError], size: int) -> Iterator[list[Fitted | InputError]]:
+    while chunk := list(islice(items, size)):
+        yield chunk

@@ -1,0 +1,1 @@
+"""Saving what `predict` finds: pictures, video, and files for other tools."""

@@ -1,0 +1,99 @@
+"""Writes drawn frames as an H.264 MP4 that browsers play, with the source's timing and sound."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import cv2
+from av.container import InputContainer
+
+from onelook.core.boxes import Array
+from onelook.core.console import note
+from onelook.core.errors import InputError
+from onelook.core.letterbox import resize, round_up
+from onelook.inference.sources import Source
+from onelook.inference.video import DEFAULT_RATE, open_container
+
+CLOCK = Fraction(1, 90_000)  # holds every usual frame rate exactly
+BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with
+
+
+class VideoWriter(ExitStack):
+    """Closing it finishes the file, after Ctrl-C or an error too."""
+
+    def __init__(self, path: Path, source: Source, size: tuple[int, int], start: Fraction) -> None:
+        super().__init__()
+        self._path, self._size, self._start, self._tick = path, size, start, -1
+        self._sound: Iterator[av.Packet] = iter(())
+        self._sound_time, self._rate = Fraction(-1), DEFAULT_RATE
+        original = self.enter_context(open_container(source)) if source.kind == "video" else None
+        # A recording of a live source is written in fragments, so that even a kill leaves it playable.
+        options = {"movflags": "faststart" if original else "frag_keyframe+empty_moov+default_base_moof"}
+        self._output = self.enter_context(av.open(f"file:{path}", "w", format="mp4", options=options))
+        if original:
+            self._rate = original.streams.video[0].guessed_rate or DEFAULT_RATE
+        speed = {"preset": "ultrafast", "crf": "23"}  # any slower preset costs more than the detector
+        self._video = self._output.add_stream("libx264", self._rate, speed)
+        self._video.width, self._video.height = round_up(size[0], 2), round_up(size[1], 2)  # 4:2:0 needs even sides
+        self._video.pix_fmt = "yuv420p"
+        self._video.time_base = self._video.codec_context.time_base = CLOCK
+        self._video.codec_context.colorspace = BT601
+        self._video.codec_context.thread_type = "FRAME"
+        if original:
+            picture = original.streams.video[0]
+            if shape := picture.sample_aspect_ratio:
+                self._video.codec_context.sample_aspect_ratio = shape if picture.width == size[0] else 1 / shape
+            if original.streams.audio:
+                self._sound = self._sound_of(original)
+        self.callback(self._finish)
+
+    def write(self, pixels: Array, time: Fraction) -> None:
+        margins = (0, self._size[1] % 2, 0, self._size[0] % 2)
+        pixels = resize(pixels, self._size)  # a stream may change its size midway
+        if any(margins):
+            pixels = cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_REPLICATE)
+        frame = av.VideoFrame.from_ndarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), format="yuv420p")
+        self._tick = max(self._tick + 1, round((time - self._start) / CLOCK))
+        frame.pts, frame.time_base = self._tick, CLOCK
+        try:
+            self._mux(self._video.encode(frame))
+        except av.FFmpegError as error:
+            raise InputError(f"{self._path}: cannot write the video ({error.strerror}).") from error
+
+    def _mux(self, pictures: list[av.Packet]) -> None:
+        for picture in pictures:
+            picture.duration = round(1 / self._rate / CLOCK)  # the muxer needs it for the last frame
+            self._output.mux(picture)
+        while self._sound_time < self._tick * CLOCK + 1 / self._rate and (packet := next(self._sound, None)):
+            self._sound_time = (packet.pts or 0) * packet.time_base
+            self._output.mux(packet)
+
+    def _finish(self) -> None:
+        self._mux(self._video.encode())
+
+    def _sound_of(self, original: InputContainer) -> Iterator[av.Packet]:
+        """AAC is copied as it is. Anything else is turned into AAC, which every browser plays."""
+        source = original.streams.audio[0]
+        if source.codec_context is None or not source.time_base:
+            note(f"{self._path} has no sound: the source's cannot be decoded.")
+            return iter(())
+        is_aac = source.codec_context.name == "aac"
+        target = self._output.add_stream_from_template(source) if is_aac else self._output.add_stream("aac", 48_000)
+        shift = round(self._start / source.time_base)
+
+        def packets() -> Iterator[av.Packet]:
+            with suppress(av.FFmpegError):  # the reader of the frames reports a damaged file
+                for packet in original.demux(source):
+                    if packet.pts is not None:
+                        packet.pts = packet.dts = packet.pts - shift
+                    if not is_aac:
+                        yield from (encoded for frame in packet.decode() for encoded in target.encode(frame))
+                    elif packet.size:
+                        packet.stream = target
+                        yield packet
+                if not is_aac:
+                    yield from target.encode()
+
+        return packets()

@@ -1,0 +1,129 @@
+"""Writes an export, and checks it against its source before it gets its name."""
+
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from onelook.core import boxes
+from onelook.core.boxes import Array
+from onelook.core.errors import require
+from onelook.core.files import make_output_folder, unused_name
+from onelook.core.images import read_for_size
+from onelook.core.letterbox import Letterbox, round_up
+from onelook.core.options import build, refuse_unknown
+from onelook.datasets.dataset import Dataset
+from onelook.datasets.load import Data, load_dataset
+from onelook.engines.choose import open_engine
+from onelook.engines.pytorch import TorchEngine
+from onelook.engines.runtimes import import_nncf
+from onelook.graphs.sparse import sparse_graph
+from onelook.graphs.standard import standard_graph
+from onelook.inference.detector import Detector
+from onelook.inference.suppression import Rules, suppress
+from onelook.model.source import PUBLISHED, find_weights
+from onelook.model.weights import Model, load_model
+from onelook.shipping.openvino import write_openvino
+from onelook.shipping.settings import ExportSettings
+
+CALIBRATION_IMAGES = 200
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    ap: float | None = None  # of an INT8 export, on its data's val split
+    original_ap: float | None = None
+
+
+def export_model(
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    int8: Data | None = None,
+    **options: Any,
+) -> Export:
+    """`options` are the fields of `ExportSettings`. `int8` is the data set to calibrate on."""
+    refuse_unknown(options, ExportSettings)
+    settings = build(ExportSettings, options)
+    require(not int8 or settings.format == "openvino", "INT8 is for the openvino format. Add --format openvino.")
+    require(not (int8 and settings.nms), "INT8 and nms cannot be combined: its AP could not be measured.")
+    weights = find_weights(model)
+    path = _destination(Path(weights.name) if model in PUBLISHED else weights, out, settings.format)
+    source = load_model(weights)
+    source = source._replace(metadata=replace(source.metadata, imgsz=settings.imgsz or source.metadata.imgsz))
+    side = round_up(source.metadata.imgsz)
+    size = (side, side) if settings.static else None
+    dataset = load_dataset(int8) if int8 and import_nncf() else None
+
+    graph = standard_graph(source, size, (settings.conf, settings.iou) if settings.nms else None)
+    with tempfile.TemporaryDirectory(dir=make_output_folder(path.parent), prefix=".export") as scratch:
+        draft = Path(scratch, path.name)
+        if settings.format == "onnx":
+            draft.write_bytes(graph)
+        else:
+            sparse = None if settings.static or settings.nms else sparse_graph(source)
+            calibration = _calibration_images(dataset, source.metadata.imgsz, size) if dataset else []
+            write_openvino(draft, graph, sparse, source.metadata, calibration)
+        forms = [draft, draft / "model.xml"] if draft.is_dir() else [draft]
+        export = Export(path)
+        if dataset:
+            original = Detector(weights, device="cpu", imgsz=source.metadata.imgsz).evaluate(dataset).ap
+            export = Export(path, min(Detector(form).evaluate(dataset).ap for form in forms), original)
+            require(
+                (export.ap or 0) >= 0.8 * original - 0.01,
+                f"INT8 takes AP from {original:.3f} to {export.ap:.3f}, so nothing was saved. Export without it.",
+            )
+        else:
+            for form in forms:
+                _compare(form, source, settings, size)
+        draft.rename(path)
+    return export
+
+
+def _destination(weights: Path, out: str | os.PathLike[str] | None, format: str) -> Path:
+    default = weights.with_suffix(".onnx") if format == "onnx" else weights.with_name(f"{weights.stem}_openvino_model")
+    path = Path(out).expanduser() if out else unused_name(default)
+    if format == "onnx":
+        path = path / default.name if path.is_dir() else path
+        require(path.suffix == ".onnx", f"{path}: the name of an ONNX file must end in .onnx.")
+    is_free = not path.exists() or (format == "openvino" and path.is_dir() and not any(path.iterdir()))
+    require(is_free, f"{path} exists already. Remove it, or choose another name.")
+    return path
+
+
+def _calibration_images(dataset: Dataset, imgsz: int, size: tuple[int, int] | None) -> list[Array]:
+    samples = dataset.splits.get("train") or dataset.split("all")
+    chosen = np.random.default_rng(0).permutation(len(samples))[:CALIBRATION_IMAGES]
+    images = (read_for_size(samples[index].path, imgsz) for index in chosen)
+    return [Letterbox.plan(header.width, header.height, imgsz, size).apply(pixels) for pixels, header in images]
+
+
+def _compare(path: Path, source: Model, settings: ExportSettings, size: tuple[int, int] | None) -> None:
+    """Every anchor's box and scores, in float32, on blotches of two shapes."""
+    engine, reference = open_engine(path, "cpu", "openvino", True), TorchEngine(source, torch.device("cpu"))
+    for shape in [size] if size else [(320, 192), (128, 256)]:
+        noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
+        image = cv2.resize(noise, shape, interpolation=cv2.INTER_CUBIC)[None]
+        found, wanted = engine(image, 0.0)[0], reference(image, 0.0)[0]
+        if settings.nms:  # each side's boxes, away from the threshold, must be among the other's
+            ours, theirs = (suppress(side, Rules(settings.conf, settings.iou)) for side in (found, wanted))
+            agrees = all(
+                (
+                    boxes.iou(one[0][one[1] > settings.conf + 0.01], other[0]).max(axis=1, initial=0)
+                    > settings.iou - 0.01
+                ).all()
+                for one, other in ((ours, theirs), (theirs, ours))
+            )
+        else:
+            agrees = (
+                found.scores.shape == wanted.scores.shape
+                and np.allclose(found.scores, wanted.scores, atol=2e-3)
+                and np.allclose(found.xyxy, wanted.xyxy, atol=0.25)
+            )
+        require(agrees, "The export does not give the model's answers, so nothing was saved. Please report this.")

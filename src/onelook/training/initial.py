@@ -1,0 +1,52 @@
+"""The weights that a run starts from."""
+
+from dataclasses import astuple, replace
+
+import torch
+
+from onelook.core.errors import require
+from onelook.core.metadata import REG_MAX, Metadata, match_names
+from onelook.model.architecture import SCALES, Architecture
+from onelook.model.network import Network
+from onelook.model.source import find_weights
+from onelook.model.weights import Model, load_model
+from onelook.training.settings import Settings
+
+DEFAULT_IMGSZ = 640
+
+
+def initial_model(settings: Settings, names: list[str]) -> Model:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.run.seed)
+        if settings.run.model in SCALES:
+            return Model(_from_scratch(settings, len(names)), Metadata(tuple(names), DEFAULT_IMGSZ))
+        require(not any(astuple(settings.shape)), "block, width, depth and ratio are fixed by the model's weights.")
+        source = load_model(find_weights(settings.run.model))
+        return Model(_with_classes(source, names), Metadata(tuple(names), source.metadata.imgsz))
+
+
+def _from_scratch(settings: Settings, classes: int) -> Network:
+    shape, (width, depth, ratio) = settings.shape, SCALES[settings.run.model]
+    network = Network(
+        Architecture.scaled(
+            shape.width or width, shape.depth or depth, shape.ratio or ratio, classes, shape.block or "c2f"
+        )
+    )
+    if settings.run.recipe == "auto":
+        # Flat logits make every first box 15 strides wide. Those overlap no small object, which then gets no weight.
+        for branch in network.head.box:
+            branch.get_parameter("logits.bias").data.copy_(-0.5 * torch.arange(REG_MAX).repeat(4))
+    return network
+
+
+def _with_classes(source: Model, names: list[str]) -> Network:
+    """Only the last convolution of the class branch is new, and a class of the same name keeps its row in that."""
+    network = Network(replace(source.network.architecture, classes=len(names)))
+    old_rows = torch.tensor(match_names(names, source.metadata.names))
+    known = old_rows >= 0
+    tensors, fresh = source.network.state_dict(), network.state_dict()
+    for name in [name for name in tensors if name.startswith("head.cls.") and ".logits." in name]:
+        fresh[name][known] = tensors[name][old_rows[known]]
+        tensors[name] = fresh[name]
+    network.load_state_dict(tensors)
+    return network
