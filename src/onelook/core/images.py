@@ -79,7 +79,7 @@ def turn_upright(pixels: Array, turn: tuple[int, int, int]) -> Array:
     if swap:
         pixels = cv2.transpose(pixels)
     if mirror_x or mirror_y:
-        pixels = cv2.flip(pixels, -1 if mirror_x and mirror_y else mirror_x)
+        pixels = cv2.flip(pixels, -1 if mirror_x and mirror_y else int(mirror_x))
     return pixels
 
 

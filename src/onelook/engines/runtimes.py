@@ -13,11 +13,7 @@ CONVERTER = "openvino.tools.ovc"
 def import_openvino() -> Any:
     """`import openvino` reports home through its converter. We have no use for that, so it is not imported."""
     if "openvino" not in sys.modules:
-        sys.modules[CONVERTER] = None  # type: ignore[assignment]
-        try:
-            openvino: Any = import_module("openvino")
-        finally:
-            del sys.modules[CONVERTER]
+        openvino = _import_without("openvino", CONVERTER)
         # The user's own code may still want it.
         openvino.convert_model = lambda *args, **options: import_module(CONVERTER).convert_model(*args, **options)
     return import_module("openvino")
@@ -33,6 +29,17 @@ def import_onnxruntime() -> Any:
 
 def import_nncf() -> Any:
     import_openvino()
-    os.environ.setdefault("NNCF_CI", "1")  # NNCF's switch for its telemetry
     with needs_extra("int8", "INT8 export"):
-        return import_module("nncf")
+        return _import_without("nncf", "openvino_telemetry")
+
+
+def _import_without(name: str, hidden: str) -> Any:
+    """Imports `name` as if the module `hidden` were not installed. Both libraries allow for that."""
+    before = sys.modules.get(hidden)
+    sys.modules[hidden] = None  # type: ignore[assignment]
+    try:
+        return import_module(name)
+    finally:
+        del sys.modules[hidden]
+        if before:
+            sys.modules[hidden] = before

@@ -78,7 +78,7 @@ class Detector:
         if track:
             from onelook.inference.tracking import track as with_track_ids
 
-            return with_track_ids(results, self._pipeline.rules.conf)
+            return with_track_ids(results)
         return results
 
     def evaluate(self, data: "Data", split: str = "val") -> "Evaluation":

@@ -60,7 +60,7 @@ def _after_the_network(model: Any) -> list[str]:
     feeds_network: set[str] = set()
     for operation in reversed(model.get_ordered_ops()):
         # The convolution with one output channel and sixteen inputs is the expectation over bins.
-        is_layer = operation.get_type_name() == "Convolution" and math.prod(operation.input(1).shape) > 16
+        is_layer = operation.get_type_name() == "Convolution" and math.prod(operation.input(1).get_shape()) > 16
         if is_layer or operation.get_friendly_name() in feeds_network:
             feeds_network.add(operation.get_friendly_name())
             feeds_network.update(value.get_node().get_friendly_name() for value in operation.input_values())

@@ -88,6 +88,10 @@ def joined(devices: str) -> Iterator[Ranks]:
     try:
         local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         yield Ranks(device, distributed.get_rank(), distributed.get_world_size(), local_count, os.getppid())
+    except RuntimeError as error:
+        if isinstance(error, distributed.DistError) or "gloo" in str(error):  # gloo has no exception of its own
+            raise InputError(f"Rank {distributed.get_rank()} has lost contact with another, and stops.") from error
+        raise
     finally:
         distributed.destroy_process_group()
 

@@ -49,16 +49,20 @@ def _auto(epochs: int, batch: int, images: int, fine_tuning: bool) -> dict[str, 
     steps = epochs * steps_per_epoch
     # 0 up to 30 passes over the data, 1 from 300: the more often an image is seen, the more it has to change.
     repetition = min(1.0, max(0.0, math.log10(epochs / 30)))
-    lr = 0.004 * (batch / 8) ** 0.25 * min(1.0, 2000 / steps) ** 0.25
+    # The shorter the run, the further each step has to go.
+    haste = min(2.0, (1700 / steps) ** 0.35)
+    lr = 0.0065 * (batch / 8) ** 0.25 * haste
     return {
         "optimizer": "muon",
-        "lr": _rounded(lr / 5 if fine_tuning else lr),
+        "lr": _rounded(lr / 10 if fine_tuning else lr),
+        "hold": 0.5,
+        "final_lr": 0.1,
         "momentum": 0.9,
-        "weight_decay": 0.05,
+        "weight_decay": _rounded(0.1 * min(1.0, haste) ** 0.5),
         "warmup_epochs": _rounded(min(3, max(0.03 * steps, min(30, 0.2 * steps)) / steps_per_epoch)),
-        "ema_window": 0.04,
-        "norm_momentum": _rounded(min(0.3, max(0.03, 30 / steps))),
-        "close_mosaic": min(10, round(epochs / 15)),
+        "ema_window": 0.06,
+        "norm_momentum": 0.25,
+        "close_mosaic": min(10, epochs // 20),
         "focus": 1.0,
         "balance": 0.5,
         "scale": _rounded(0.4 + 0.1 * repetition),

@@ -10,7 +10,8 @@ SGD_IMAGES_PER_UPDATE = 64
 def rates_at(settings: Optimisation, step: int, progress: float, warmup_steps: float, batch: int) -> list[float]:
     """The fields of `Rates`. `progress` runs from 0 to 1 over the whole run."""
     warm = min(1.0, (step + 1) / max(warmup_steps, 1))
-    lr = settings.lr * (1 - progress * (1 - settings.final_lr))
+    fallen = max(0.0, progress - settings.hold) / (1 - settings.hold)
+    lr = settings.lr * (1 - fallen * (1 - settings.final_lr))
     bias_lr, momentum, batches = warm * lr, settings.momentum, 1
     if settings.optimizer == "sgd":  # as published: biases start fast, and momentum starts low
         bias_lr, momentum = 0.1 + warm * (lr - 0.1), 0.8 + warm * (momentum - 0.8)

@@ -47,6 +47,7 @@ class Optimisation:
 
     optimizer: Literal["muon", "sgd"] = option("sgd", "muon, with Adam for what is not a hidden convolution; or sgd")
     lr: float = option(0.01, "peak learning rate", 0)
+    hold: float = option(0.0, "share of the run at the peak rate, before it falls in a straight line", 0, 0.99)
     final_lr: float = option(0.01, "last learning rate, as a fraction of the peak", 0, 1)
     momentum: float = option(0.937, "momentum", 0, 0.999)
     weight_decay: float = option(5e-4, "decay of convolution weights", 0)

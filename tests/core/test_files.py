@@ -1,0 +1,39 @@
+import errno
+
+import pytest
+from helpers import write
+
+from onelook import InputError
+from onelook.core.files import read_yaml, replacing, walk_files
+from onelook.core.parallel import ordered_map
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    path = write(tmp_path / "weights", "old")
+    with pytest.raises(InputError, match="No space"), replacing(path) as partial:
+        partial.write_text("ne")
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert [entry.read_text() for entry in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("text", ["a: " + "[" * 100_000, "a: " + "x" * 5_000_000])
+def test_yaml_limits(tmp_path, text):
+    with pytest.raises(InputError, match="limit"):
+        read_yaml(write(tmp_path / "data.yaml", text))
+
+
+def test_walking_survives_a_loop_of_links(tmp_path):
+    write(tmp_path / "a/b.txt", "")
+    (tmp_path / "a/up").symlink_to(tmp_path)
+    assert list(walk_files(tmp_path)) == [tmp_path / "a/b.txt"]
+
+
+def test_ordered_map_delivers_what_came_before_a_failure():
+    def numbers():
+        yield from range(20)
+        raise InputError("broken")
+
+    seen = []
+    with pytest.raises(InputError):
+        seen.extend(ordered_map(str, numbers(), 3))
+    assert seen == list(map(str, range(20)))

@@ -1,0 +1,87 @@
+"""Builders that several test files share."""
+
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from hypothesis import strategies as st
+from PIL import Image
+
+from onelook.core.boxes import iou
+from onelook.core.detections import Detections
+
+FIXTURES = Path(__file__).parent / "fixtures"
+TINY = {"width": 0.06, "imgsz": 64, "batch": 4, "device": "cpu"}  # a run that takes about a second
+COMMAND = [sys.executable, "-m", "onelook"]
+seeds = st.integers(0, 2**32 - 1)
+
+
+def run_command(*arguments, **options):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+
+
+def flags(options):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+
+
+def random_boxes(rng, count, size=100, largest=50):
+    low = rng.uniform(0, size - 2, (count, 2))
+    return np.c_[low, np.minimum(low + rng.uniform(2, largest, (count, 2)), size)].astype(np.float32)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def picture(path, size=(200, 100), **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    noise = np.random.default_rng(list(str(path).encode())).integers(0, 255, (6, 6, 3), np.uint8)
+    Image.fromarray(noise).resize(size).save(path, **options)
+    return path
+
+
+def orientation(value):
+    exif = Image.Exif()
+    exif[0x0112] = value
+    return exif
+
+
+def detections(xyxy, scores, class_ids, names=("cat", "dog"), size=(200, 100), **extra):
+    arrays = np.array(xyxy, np.float32).reshape(-1, 4), np.array(scores, np.float32), np.array(class_ids, np.int64)
+    return Detections(*arrays, tuple(names), *size, **extra)
+
+
+def assert_alike(found, wanted, overlap=0.9):
+    """Each side's sure boxes are on the other side too."""
+    assert (wanted.scores > 0.4).sum() >= 3
+    for one, other in ((found, wanted), (wanted, found)):
+        sure = one[one.scores > 0.4]
+        matches = iou(sure.xyxy, other.xyxy) * (sure.class_ids[:, None] == other.class_ids)
+        assert (matches.max(axis=1) > overlap).all()
+
+
+def film(path, frames, rate=Fraction(25), sound=None, times=None, options=None):
+    """`times` are in milliseconds."""
+    with av.open(str(path), "w", options=options or {}) as container:
+        video = container.add_stream("mpeg4", rate=rate)
+        video.height, video.width, video.bit_rate = *frames[0].shape[:2], 20_000_000
+        if times:
+            video.time_base = video.codec_context.time_base = Fraction(1, 1000)
+        audio = container.add_stream(sound, rate=44100, layout="mono") if sound else None
+        for index, pixels in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
+            if times:
+                frame.pts, frame.time_base = times[index], Fraction(1, 1000)
+            container.mux(video.encode(frame))
+        container.mux(video.encode())
+        if audio:
+            tone = np.sin(np.arange(int(44100 * len(frames) / rate)) / 10).astype(np.float32)[None] / 2
+            frame = av.AudioFrame.from_ndarray(tone, format="fltp", layout="mono")
+            frame.sample_rate, frame.pts = 44100, 0
+            container.mux([*audio.encode(frame), *audio.encode()])
+    return path

@@ -1,0 +1,34 @@
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import detections, picture, random_boxes
+
+from onelook import Dataset, Sample
+from onelook.evaluation.metrics import Benchmark
+from onelook.report.page import write_report
+
+
+@pytest.mark.parametrize(
+    "names", [["<b>"], ["<b>", "</svg><script>document.title='ran'</script>", "=1+1", "猫", *map(str, range(76))]]
+)
+def test_names_stay_text_in_a_browser(tmp_path, names):
+    rng, class_ids = np.random.default_rng(0), np.arange(len(names)).repeat(2)
+    sample = Sample(picture(tmp_path / "<i>.jpg"), 200, 100, random_boxes(rng, len(class_ids)), class_ids)
+    benchmark = Benchmark(Dataset(tmp_path, "YOLO", names, {"val": [sample]}, []), "val", names)
+    found = detections(sample.xyxy[::2] + 1, np.linspace(0.9, 0.5, len(names)), np.roll(class_ids, 1)[::2], names)
+    write_report(tmp_path / "report.html", benchmark.score([found]), "model")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<script" not in page and 'href="http' not in page and "data:image/jpeg" in page
+
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("needs Chromium on the PATH")
+    options = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    options += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    command = [browser, *options, "--dump-dom", (tmp_path / "report.html").as_uri()]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
+    assert "<bdi>&lt;b&gt;</bdi>" in dom and "&lt;i&gt;.jpg" in dom and "<title>onelook" in dom
+    assert dom.count("<polygon") == len(names)
