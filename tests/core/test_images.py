@@ -41,6 +41,14 @@ def test_deep_colour_and_grey(tmp_path, white, suffix):
     assert np.array_equal(read_image(tmp_path / f"grey{suffix}")[..., 2], RAMP[..., 0])
 
 
+@pytest.mark.parametrize("value", range(1, 9))
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_jpeg_is_read_as_pillow_reads_it(tmp_path, mode, value):
+    Image.fromarray(RAMP).convert(mode).save(tmp_path / "a.jpg", exif=orientation(value))
+    with Image.open(tmp_path / "a.jpg") as opened:
+        assert np.abs(read_image(tmp_path / "a.jpg") - from_pillow(opened).astype(int)).max() <= 2
+
+
 def test_arrays_of_other_types():
     for array in (RAMP / 255, RAMP.astype(np.float32), RAMP.astype(np.int64), RAMP.astype(np.uint16) + 30_000):
         assert np.array_equal(from_array(array), RAMP)

@@ -217,9 +217,9 @@ def test_an_archive_that_unpacked_into_a_folder(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "sizes", "classes"),
-    [("bccd", [205, 87, 72], 3), ("aquarium", [448, 127], 7), ("voc2007", [4008, 1003], 20)],
+    [("bccd", [205, 87, 72], 3), ("aquarium", [448, 127, 63], 7), ("voc2007", [4008, 1003], 20)],
 )
 def test_real_data_sets(shared, name, sizes, classes):
     dataset = load_dataset(shared / "datasets" / name)
-    assert [len(samples) for samples in dataset.splits.values()][: len(sizes)] == sizes
+    assert [len(samples) for samples in dataset.splits.values()] == sizes
     assert len(dataset.names) == classes

@@ -86,9 +86,9 @@ def _focused(rng: np.random.Generator, layout: Layout, catalogue: Catalogue) -> 
     tiles, first = np.unique(tile[order], return_index=True)
     chosen = np.concatenate([np.zeros_like(sizes), sizes], axis=-1).reshape(-1, 4).astype(float)  # else the image
     chosen[tiles] = catalogue.xyxy[objects[order[first]]]
-    chosen = chosen.reshape(-1, 4, 4)
+    wanted = chosen.reshape(-1, 4, 4)
 
     # Put the object anywhere in the room, then pull the image back so that it leaves as little grey as it can.
-    offset = rng.random(room.shape) * (room - boxes.sides(chosen)) - chosen[..., :2]
+    offset = rng.random(room.shape) * (room - boxes.sides(wanted)) - wanted[..., :2]
     slack = room - sizes
     return np.round(low + np.clip(offset, np.minimum(slack, 0), np.maximum(slack, 0)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from onelook.core import limits
 from onelook.core.boxes import Array
@@ -18,6 +18,8 @@ IMAGE_SUFFIXES = frozenset(
 )
 # Pillow can also hand a file to an outside program (EPS goes to Ghostscript), so the formats are named.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+# These flags only reduce; the colour flag is added to them.
+REDUCTIONS = {8: cv2.IMREAD_REDUCED_GRAYSCALE_8, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 2: cv2.IMREAD_REDUCED_GRAYSCALE_2}
 EXIF_ORIENTATION = 0x0112
 # EXIF orientation -> (swap the axes, then mirror left-right, then mirror top-bottom)
 TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
@@ -53,13 +55,16 @@ def read_for_size(path: Path, imgsz: int | None) -> tuple[Array, Header]:
     """
     with _opened(path) as image:
         header = _header(image)
-        if imgsz and max(image.size) >= 3 * imgsz:
-            scale = 1.5 * imgsz / max(image.size)
-            image.draft(None, (max(1, int(image.width * scale)), max(1, int(image.height * scale))))
-        if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
-            # Pillow keeps only the high byte of deep colour, which turns a 12-bit picture almost black.
-            deep = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH)
-            return from_array(np.asarray(deep)), header
+        # OpenCV decodes a JPEG in half Pillow's time, and keeps the low byte of deep colour, which Pillow drops.
+        is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
+        if is_jpeg or (image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)):
+            spare = max(image.size) / (1.5 * imgsz) if imgsz and is_jpeg else 1
+            flags = next((flag for factor, flag in REDUCTIONS.items() if factor <= spare), cv2.IMREAD_ANYDEPTH)
+            flags |= cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION  # the header's turn is the one authority
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+            if pixels is not None:  # else Pillow says what is wrong
+                turn = header.turn if image.format != "TIFF" else (0, 0, 0)  # libtiff turns it regardless
+                return turn_upright(from_array(pixels), turn), header
         return from_pillow(image), header
 
 
@@ -122,7 +127,7 @@ def _header(image: Image.Image) -> Header:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     too_large = f"{path}: the image is over the limit of {limits.IMAGE_PIXELS:,} pixels. Cut it into parts."
     try:
         with Image.open(path, formats=FORMATS) as image:

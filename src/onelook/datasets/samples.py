@@ -54,7 +54,7 @@ def make_sample(
     moved = np.where(finite[:, None, None], stated, 0) @ matrix + shift
     xyxy = boxes.clip(boxes.enclosing(moved), header.width, header.height).astype(np.float32)
     usable = (boxes.sides(xyxy) > 0).all(axis=1)
-    for row in np.flatnonzero(~usable):
+    for row in np.flatnonzero(~usable).tolist():
         has_area = (moved[row, 0] != moved[row, 1]).all()
         fault = "lies outside the image" if has_area else "has no area" if finite[row] else "has unusable numbers"
         problems.append(Problem(source, labels[row].line, f"{labels[row].name} {fault}, and is left out."))

@@ -45,6 +45,13 @@ def layout_from_yaml(path: Path, config: dict[str, Any]) -> YoloLayout:
             require(listed or split == "test", f"{path}: {fault}")
             problems += [] if listed else [Problem(path, None, fault)]
             images[str(split)] += listed
+    if images and "test" not in images:  # exports often leave it out of the file
+        images["test"] = [
+            image
+            for folder in ("test/images", "images/test")
+            if (root / folder).is_dir()
+            for image in _images_in(root / folder)
+        ]
     names = _names_from_yaml(path, config) if config.get("names") else None
     if not images or names is None:
         found_layout = layout_from_folder(root, list(walk_files(root)), images)

@@ -28,4 +28,5 @@ class CudaEngine(TorchEngine):
     @torch.inference_mode()
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
         with self._lock:
-            return survivors(*self._replay(torch.from_numpy(images)), conf)
+            xyxy, scores = self._replay(torch.from_numpy(images))
+            return survivors(xyxy, scores, conf)

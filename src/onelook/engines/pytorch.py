@@ -17,7 +17,7 @@ class TorchEngine:
     def __init__(self, model: Model, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
         self.metadata, self.batch = model.metadata, 4 if device.type == "cpu" else 16
         self._device, self._dtype = device, dtype
-        self._network = model.network.folded().to(device, dtype).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._network = model.network.folded().to(device, dtype).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """(B, H, W, 3) uint8 -> boxes (B, A, 4) and scores (B, A, C). Static shapes, and no host reads."""

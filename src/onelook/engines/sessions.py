@@ -14,6 +14,8 @@ from onelook.engines.cache import cached
 from onelook.engines.runtimes import import_onnxruntime, import_openvino
 
 Source = Callable[[], bytes | Path]  # makes an ONNX model, or names an OpenVINO one; called only if needed
+Variant = tuple[tuple[int, ...] | None, bool]  # the input's shape, or None for any; and whether for bulk
+OWN_SHAPES = {False: 3, True: 1}  # by bulk: a folder of mixed sizes would not repay compiling for each
 
 
 class Session(Protocol):
@@ -36,23 +38,30 @@ class OpenVinoSession:
         self._precision = "bf16" if has_bfloat16 and not full_precision else "f32"
         self.workers = min(cores(), 16)
         self._lock = threading.Lock()
-        self._compiled: dict[bool, Any] = {}
-        self._idle: dict[bool, SimpleQueue[Any]] = {False: SimpleQueue(), True: SimpleQueue()}
+        self._variants: dict[Variant, tuple[Any, SimpleQueue[Any]]] = {}  # the compiled model, and its idle requests
 
     def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]:
+        compiled, idle = self._variant(inputs[0].shape, bulk)
         try:
-            request = self._idle[bulk].get_nowait()
+            request = idle.get_nowait()
         except Empty:
-            with self._lock:
-                if bulk not in self._compiled:
-                    self._compiled[bulk] = self._compile(bulk)
-            request = self._compiled[bulk].create_infer_request()
+            request = compiled.create_infer_request()
         try:
             return list(request.infer(list(inputs), share_inputs=True).values())
         finally:
-            self._idle[bulk].put(request)
+            idle.put(request)
 
-    def _compile(self, bulk: bool) -> Any:
+    def _variant(self, shape: tuple[int, ...], bulk: bool) -> tuple[Any, SimpleQueue[Any]]:
+        """A model compiled for one shape is a tenth faster. The first shapes get their own; the rest share one."""
+        with self._lock:
+            variant: Variant = (shape, bulk)
+            if variant not in self._variants and sum(mode == bulk for _, mode in self._variants) >= OWN_SHAPES[bulk]:
+                variant = (None, bulk)
+            if variant not in self._variants:
+                self._variants[variant] = self._compile(*variant), SimpleQueue()
+            return self._variants[variant]
+
+    def _compile(self, shape: tuple[int, ...] | None, bulk: bool) -> Any:
         config = {
             "INFERENCE_PRECISION_HINT": self._precision,
             "NUM_STREAMS": str(self.workers if bulk else 1),
@@ -62,11 +71,14 @@ class OpenVinoSession:
         fresh = []
 
         def build() -> bytes:
-            fresh.append(self._core.compile_model(self._core.read_model(self._source()), "CPU", config))
+            model = self._core.read_model(self._source())
+            if shape:
+                model.reshape({0: list(shape)})
+            fresh.append(self._core.compile_model(model, "CPU", config))
             return fresh[0].export_model().getvalue()
 
         machine = (platform.machine(), self._core.get_property("CPU", "FULL_DEVICE_NAME"), self._precision)
-        blob = cached(repr((self._key, self._openvino.__version__, machine)), build)
+        blob = cached(repr((self._key, shape, self._openvino.__version__, machine)), build)
         return fresh[0] if fresh else self._core.import_model(io.BytesIO(blob), "CPU", config)
 
 

@@ -10,7 +10,9 @@ from onelook.engines.protocol import Candidates
 from onelook.engines.sessions import Session
 
 GRAPH_VERSION = 1  # of that graph's inputs and outputs; part of the cache key and of exported folders
-BINS = np.arange(REG_MAX, dtype=np.float32)
+STRIDE_OF_LEVEL = np.array(STRIDES)
+MOMENTS = np.array([(1, distance) for distance in range(REG_MAX)], np.float32)
+OUTWARD = np.array([-1, -1, 1, 1], np.float32)
 
 
 class SparseEngine:
@@ -26,13 +28,14 @@ class SparseEngine:
 
     def _decode(self, outputs: list[Array], width: int) -> Candidates:
         cells, box_logits, class_logits = (np.concatenate(outputs[start::3]) for start in range(3))
-        strides = np.repeat(STRIDES, [len(level) for level in outputs[0::3]])
+        strides = STRIDE_OF_LEVEL.repeat([len(level) for level in outputs[0::3]])
         rows, columns = np.divmod(cells, width // strides)
-        odds = box_logits.reshape(-1, REG_MAX)
-        odds = np.exp(odds - odds.max(axis=1, keepdims=True))
-        distances = (np.einsum("nr,r->n", odds, BINS) / odds.sum(axis=1)).reshape(-1, 4)
-        xyxy = (np.stack([columns, rows] * 2, axis=1) + 0.5 + distances * (-1, -1, 1, 1)) * strides[:, None]
-        return Candidates(xyxy.astype(np.float32), 1 / (1 + np.exp(-np.maximum(class_logits, -80))))
+        moments = np.exp(box_logits.clip(-80, 80)).reshape(-1, REG_MAX) @ MOMENTS  # softmax, not yet normalised
+        xyxy = (moments[:, 1] / moments[:, 0]).reshape(-1, 4) * OUTWARD + 0.5
+        xyxy[:, 0::2] += columns[:, None]
+        xyxy[:, 1::2] += rows[:, None]
+        xyxy *= strides[:, None]
+        return Candidates(xyxy, 1 / (1 + np.exp(-class_logits.clip(-80, 80))))
 
 
 def sparse_inputs(image: Array, conf: float) -> list[Array]:

@@ -162,4 +162,5 @@ def _coco_evaluation(
     evaluator.evaluate()
     evaluator.accumulate()
     evaluator.summary_lines()
+    assert evaluator.eval is not None
     return [float(value) for value in evaluator.stats], np.array(evaluator.eval["precision"][..., 0, -1])

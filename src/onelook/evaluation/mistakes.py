@@ -60,7 +60,7 @@ def find_mistakes(evaluation: Evaluation) -> Mistakes:
         # A false alarm on a missed object is one confusion, not two separate errors.
         objects = np.where(false, _pair_up(boxes.iou(found.xyxy, sample.xyxy) * false[:, None] * missed), objects)
         np.add.at(confusion, (np.r_[sample.class_ids, nothing][objects], found.class_ids), 1)
-        np.add.at(confusion, (np.delete(sample.class_ids, objects[objects >= 0]), nothing), 1)
+        np.add.at(confusion[:, nothing], np.delete(sample.class_ids, objects[objects >= 0]), 1)
     return Mistakes(float(candidates[best]), f1, precision, recall, quality(np.linspace(0, 1, 101)), confusion, images)
 
 

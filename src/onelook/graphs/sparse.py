@@ -5,10 +5,12 @@ convolutions become matrix products over just the cells that a surviving anchor 
 """
 
 import numpy as np
+import torch.nn.functional as F
 from torch import nn
 
 from onelook.core.metadata import REG_MAX, STRIDES
 from onelook.graphs.builder import Graph
+from onelook.model.head import Branch
 from onelook.model.weights import Model
 
 BORDER = [0, 1, 1, 0, 0, 1, 1, 0]  # one cell around a (1, H, W, channels) map
@@ -22,13 +24,20 @@ def sparse_graph(model: Model) -> bytes:
     graph, network = Graph(), model.network.folded()
     image = graph.input("image", np.uint8, (1, "height", "width", 3))
     threshold = graph.input("threshold", np.float32, (1,))
-    network.backbone.stem.conv.weight.div_(255)  # the first convolution takes over the scaling of pixels
-    planes = graph.op("Transpose", graph.cast(image, np.float32), perm=[0, 3, 1, 2])
-    levels = graph.module(network.neck, *graph.module(network.backbone, planes))
+    # The first convolution takes over the scaling, and reads pixels in pairs: (H, W / 2, 6) is the same memory
+    # as (H, W, 3), which spares two passes over the image and suits instructions that multiply in pairs.
+    stem = network.backbone.stem.conv
+    paired = F.pad(stem.weight / 255, (1, 0)).unflatten(3, (2, 2)).permute(0, 4, 1, 2, 3).flatten(1, 2)
+    pairs = graph.op("Reshape", graph.cast(image, np.float32), [1, 0, -1, 6])
+    planes = graph.op("Transpose", pairs, perm=[0, 3, 1, 2])
+    first = graph.op("Conv", planes, paired, stem.bias, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 1, 0])
+    network.backbone.stem.conv = nn.Identity()  # type: ignore[assignment]
+    levels = graph.module(network.neck, *graph.module(network.backbone, first))
 
     for stride, level, box, cls in zip(STRIDES, levels, network.head.box, network.head.cls, strict=True):
         class_logits = _channels_last(graph, graph.module(cls, level))
         passes = graph.op("Greater", graph.op("ReduceMax", class_logits, axes=[3]), threshold)  # (1, H, W, 1)
+        assert isinstance(box, Branch)
         box_logits = _box_branch(graph, box, _channels_last(graph, level), passes)
         classes = len(model.metadata.names)
         anchors = graph.op("Reshape", graph.op("NonZero", graph.op("Reshape", passes, [-1])), [-1])
@@ -40,31 +49,31 @@ def sparse_graph(model: Model) -> bytes:
     return graph.serialise(model.metadata.to_strings())
 
 
-def _box_branch(graph: Graph, branch: nn.Module, features: str, passes: str) -> str:
-    """(1, H, W, channels) and a (1, H, W, 1) mask -> (K, 4R). Cells are numbered on the map with its border."""
-    first, second, last = (branch.get_submodule(name) for name in ("first.conv", "second.conv", "logits"))
-    row_length = graph.op("Add", graph.op("Gather", graph.op("Shape", features), 2), 2)
+def _box_branch(graph: Graph, branch: Branch, features: str, passes: str) -> str:
+    """(1, H, W, channels) and a (1, H, W, 1) mask -> (K, 4R). Masks are flattened with a border of zeros."""
+    row_length = graph.op("Add", graph.op("Gather", graph.op("Shape", passes), 2), 2)
     around = graph.op("Add", graph.op("Mul", np.repeat([-1, 0, 1], 3), row_length), np.tile([-1, 0, 1], 3))  # (9,)
 
-    def bordered(cells: str, channels: int) -> str:
-        return graph.op("Reshape", graph.op("Pad", cells, BORDER), [-1, channels] if channels else [-1])
+    def flat(mask: str) -> str:
+        return graph.op("Reshape", graph.op("Pad", graph.cast(mask, np.int64), BORDER), [-1])
 
-    def neighbours(mask: str) -> str:
-        return graph.op("Add", graph.op("Reshape", graph.op("NonZero", mask), [-1, 1]), around)
-
-    def convolve(layer: nn.Module, rows: str) -> str:
+    def product(layer: nn.Conv2d, rows: str) -> str:
         matrix = layer.weight.permute(2, 3, 1, 0).flatten(0, 2)
         return graph.op("Add", graph.op("MatMul", graph.op("Reshape", rows, [-1, len(matrix)]), matrix), layer.bias)
 
-    passing = graph.cast(passes, np.float32)
-    seen = graph.op("MaxPool", graph.op("Transpose", passing, perm=[0, 3, 1, 2]), kernel_shape=[3, 3], pads=[1] * 4)
-    seen = graph.cast(bordered(_channels_last(graph, seen), 0), np.int64)
-    hidden = graph.silu(convolve(first, graph.op("Gather", bordered(features, first.in_channels), neighbours(seen))))
-    # Row 0 is the zero padding that the second convolution finds beyond the map.
-    hidden = graph.op("Concat", np.zeros((1, first.out_channels)), hidden, axis=0)
-    row_of_cell = graph.op("Mul", graph.op("CumSum", seen, 0), seen)
-    rows = graph.op("Gather", row_of_cell, neighbours(bordered(passing, 0)))
-    return convolve(last, graph.silu(convolve(second, graph.op("Gather", hidden, rows))))
+    def convolve(layer: nn.Conv2d, rows: str, known: str, wanted: str) -> str:
+        """`rows` has one row for each cell in the mask `known`. The result has one for each cell in `wanted`."""
+        rows = graph.op("Concat", np.zeros((1, layer.in_channels)), rows, axis=0)  # row 0 is the zero padding
+        row_of_cell = graph.op("Mul", graph.op("CumSum", known, 0), known)
+        cells = graph.op("Add", graph.op("Reshape", graph.op("NonZero", wanted), [-1, 1]), around)
+        return graph.silu(product(layer, graph.op("Gather", rows, graph.op("Gather", row_of_cell, cells))))
+
+    passing = graph.op("Transpose", graph.cast(passes, np.float32), perm=[0, 3, 1, 2])
+    seen = flat(_channels_last(graph, graph.op("MaxPool", passing, kernel_shape=[3, 3], pads=[1] * 4)))
+    everywhere = flat(graph.op("Expand", 1, graph.op("Shape", passes)))
+    first, second = branch.first.conv, branch.second.conv
+    hidden = convolve(first, graph.op("Reshape", features, [-1, first.in_channels]), everywhere, seen)
+    return product(branch.logits, convolve(second, hidden, seen, flat(passes)))
 
 
 def _channels_last(graph: Graph, maps: str) -> str:

@@ -91,8 +91,8 @@ class Pipeline:
         return self._result(frame, merge_tiles(windows, found, self.rules.agnostic))
 
     def _result(self, frame: Frame, found: Found) -> Detections:
-        where = (*frame.size, frame.source, frame.number, frame.time)
-        return Detections(*found, self.engine.metadata.names, *where, pixels=frame.path or frame.pixels)
+        (width, height), names, pixels = frame.size, self.engine.metadata.names, frame.path or frame.pixels
+        return Detections(*found, names, width, height, frame.source, frame.number, frame.time, pixels=pixels)
 
 
 def _chunks(items: Iterator[Fitted | InputError], size: int) -> Iterator[list[Fitted | InputError]]:

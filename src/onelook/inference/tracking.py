@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def track(results: Iterable[Detections]) -> Iterator[Detections]:
             numbers = count(1)
         offered = found.to_supervision()
         offered.data["row"] = np.arange(len(found))
-        tracked = tracker.update(offered)
+        tracked: Any = tracker.update(offered)
         track_ids = np.zeros(len(found), np.int64)
         if len(tracked):
             # The library names a track only on its second frame. Naming it at birth leaves no box without an id.

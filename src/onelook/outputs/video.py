@@ -54,7 +54,8 @@ class VideoWriter(ExitStack):
         pixels = resize(pixels, self._size)  # a stream may change its size midway
         if any(margins):
             pixels = cv2.copyMakeBorder(pixels, *margins, cv2.BORDER_REPLICATE)
-        frame = av.VideoFrame.from_ndarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420), format="yuv420p")
+        planes: Array = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+        frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
         self._tick = max(self._tick + 1, round((time - self._start) / CLOCK))
         frame.pts, frame.time_base = self._tick, CLOCK
         try:

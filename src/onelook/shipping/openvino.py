@@ -44,6 +44,7 @@ def write_openvino(
 
 def _quantised(model: Any, images: Sequence[Array], to_inputs: Callable[[Array], Any]) -> Any:
     nncf = import_nncf()
+    _simplify(model)
     nncf.set_log_level(logging.ERROR)
     with redirect_stdout(sys.stderr):  # its progress bars
         return nncf.quantize(
@@ -53,6 +54,21 @@ def _quantised(model: Any, images: Sequence[Array], to_inputs: Callable[[Array],
             subset_size=len(images),
             ignored_scope=nncf.IgnoredScope(names=_after_the_network(model), validate=False),
         )
+
+
+def _simplify(model: Any) -> None:
+    """NNCF has to see each layer as convolution, bias and Swish, or it quantises the steps between them too."""
+    openvino = import_openvino()
+    from openvino.passes import ConstantFolding, Manager
+
+    for operation in model.get_ordered_ops():
+        if operation.get_type_name() == "Multiply":
+            x, gate = operation.input_values()
+            if gate.get_node().get_type_name() == "Sigmoid":
+                operation.output(0).replace(openvino.opset13.swish(x).output(0))
+    passes = Manager()
+    passes.register_pass(ConstantFolding())
+    passes.run_passes(model)
 
 
 def _after_the_network(model: Any) -> list[str]:

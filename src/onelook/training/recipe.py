@@ -62,7 +62,7 @@ def _auto(epochs: int, batch: int, images: int, fine_tuning: bool) -> dict[str, 
         "warmup_epochs": _rounded(min(3, max(0.03 * steps, min(30, 0.2 * steps)) / steps_per_epoch)),
         "ema_window": 0.06,
         "norm_momentum": 0.25,
-        "close_mosaic": min(10, epochs // 20),
+        "close_mosaic": min(10, epochs // 20) if epochs >= 100 else 0,  # a shorter run only loses by it
         "focus": 1.0,
         "balance": 0.5,
         "scale": _rounded(0.4 + 0.1 * repetition),

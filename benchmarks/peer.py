@@ -1,0 +1,123 @@
+"""Runs Ultralytics as a black box: offline, with its own settings folder, on a copy of the data."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import onelook
+from onelook.core.boxes import to_centres
+from onelook.evaluation.metrics import Benchmark
+
+SHARED = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
+_scratch = tempfile.TemporaryDirectory(prefix="onelook-benchmark-")
+SCRATCH = Path(_scratch.name)
+os.environ.update(
+    YOLO_OFFLINE="1",
+    YOLO_AUTOINSTALL="False",
+    YOLO_CONFIG_DIR=str(SCRATCH),
+    ORT_DISABLE_TELEMETRY="1",
+    OPENVINO_TELEMETRY_OPTOUT="1",
+    NNCF_CI="1",
+    ONELOOK_CACHE=str(SCRATCH / "cache"),
+)
+YOLO, ONELOOK = (str(Path(sys.executable).with_name(name)) for name in ("yolo", "onelook"))
+
+# A child inherits its parent's peak memory, so commands start from a small process that measures them.
+STOPWATCH = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+sys.exit(status)
+"""
+_ENVIRONMENT = dict(os.environ)  # importing the peer changes this process's, OMP_NUM_THREADS included
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mebibytes: float
+
+
+def measure(*command: object) -> Cost:
+    """A whole process, start-up included."""
+    arguments = [sys.executable, "-c", STOPWATCH, *map(str, command)]
+    result = subprocess.run(arguments, capture_output=True, text=True, cwd=SCRATCH, env=_ENVIRONMENT)
+    if result.returncode:
+        sys.exit(f"{command} failed:\n{result.stderr[-3000:]}")
+    return Cost(*map(float, result.stdout.split()))
+
+
+def python(script: str, *arguments: object) -> object:
+    """Runs a script in a process of its own, and returns the JSON value on its last line."""
+    command = [sys.executable, "-c", script, *map(str, arguments)]
+    output = subprocess.check_output(command, text=True, cwd=SCRATCH, env=_ENVIRONMENT)
+    return json.loads(output.splitlines()[-1])
+
+
+def yolo(task: str, **options: object) -> Cost:
+    return measure(YOLO, task, *(f"{name}={value}" for name, value in options.items()))
+
+
+def ours(*arguments: object, **options: object) -> Cost:
+    return measure(ONELOOK, *arguments, *(f"--{name.replace('_', '-')}={value}" for name, value in options.items()))
+
+
+def fresh(name: str) -> Path:
+    return SCRATCH / f"{name}-{time.time_ns()}"
+
+
+def copy_for_peer(dataset: onelook.Dataset) -> Path:
+    """The train and val splits in YOLO format. Returns the data.yaml."""
+    root = fresh(dataset.root.name)
+    for split in ("train", "val"):
+        for kind in ("images", "labels"):
+            (root / kind / split).mkdir(parents=True)
+        for sample in dataset.splits[split]:
+            shutil.copyfile(sample.path, root / "images" / split / sample.path.name)
+            rows = np.c_[sample.class_ids, to_centres(sample.xyxy) / ([sample.width, sample.height] * 2)]
+            np.savetxt(root / "labels" / split / f"{sample.path.stem}.txt", rows, "%d %.6f %.6f %.6f %.6f")
+    (root / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: {json.dumps(dataset.names)}\n")
+    return root / "data.yaml"
+
+
+def peer_ap(weights: Path, data: Path, imgsz: int) -> float:
+    """The peer's own saved detections, scored by the evaluator that scores ours."""
+    out, dataset = fresh("val"), onelook.load_dataset(data)
+    yolo("val", model=weights, data=data, imgsz=imgsz, save_json=True, plots=False, project=out, name="val")
+    by_image: dict[str, list[list[float]]] = {}
+    for saved in out.glob("val/predictions.json"):
+        for entry in json.loads(saved.read_text()):
+            by_image.setdefault(entry["file_name"], []).append([*entry["bbox"], entry["score"], entry["category_id"]])
+    benchmark, results = Benchmark(dataset, "val", dataset.names), []
+    for sample in benchmark.samples:
+        rows = np.array(by_image.get(sample.path.name, []), np.float32).reshape(-1, 6)
+        xyxy, class_ids = np.c_[rows[:, :2], rows[:, :2] + rows[:, 2:4]], rows[:, 5].astype(int) - 1  # it counts from 1
+        results.append(onelook.Detections(xyxy, rows[:, 4], class_ids, (), sample.width, sample.height))
+    return benchmark.score(results).ap
+
+
+def row(*cells: object) -> None:
+    print(
+        "| "
+        + " | ".join(
+            f"{cell:.3g}"
+            if isinstance(cell, float) and cell < 100
+            else f"{cell:.0f}"
+            if isinstance(cell, float)
+            else str(cell)
+            for cell in cells
+        )
+        + " |",
+        flush=True,
+    )
+
+
+measure(YOLO, "settings", "sync=False")
