@@ -19,11 +19,9 @@ from onelook import InputError, load_dataset
 from onelook.model.weights import load_model
 
 SECONDS = float(os.environ.get("ONELOOK_FUZZ_SECONDS", 0))
-WORDS = (
-    b"""nan inf -1 0 1e999 99999999999999999999999 0.5 null true [] {} [[]] "" "a" , ; : - # < > &a *a \\ \xff \x00
-\xef\xbb\xbf \xe2\x80\xa8 ../ ~ ? ! | {"a":1} [1,2,3,4] -0.5 1.5 \xc2\xb2""".split()
-    + [b"\n", b" ", b"", b"a" * 300]
-)
+WORDS = b'nan inf -1 0 1e999 99999999999999999999999 0.5 -0.5 1.5 null true [] {} [[]] "" "a" {"a":1} [1,2,3,4]'.split()
+WORDS += b", ; : - # < > &a *a \\ \xff \x00 \xef\xbb\xbf \xe2\x80\xa8 \xc2\xb2 ../ ~ ? ! |".split()
+WORDS += [b"\n", b" ", b"", b"a" * 300]
 
 COCO = {
     "images": [{"id": 1, "file_name": "a.jpg", "width": 200, "height": 100}],
@@ -42,12 +40,13 @@ COCO = {
     ],
 }
 BOX = "<object><name>cat</name><bndbox><xmin>5</xmin><ymin>6</ymin><xmax>70</xmax><ymax>80</ymax></bndbox></object>"
+SIZE = "<size><width>200</width><height>100</height></size>"
 SEEDS = {
     "rows/a.txt": "0 0.2 0.3 0.2 0.4\n1 0.7 0.65 0.4 0.5 0.9\n0 0.1 0.1 0.3 0.1 0.3 0.5\n",
     "yaml/data.yaml": "path: .\ntrain: [.]\nval: list.txt\nnc: 2\nnames:\n  0: cat\n  1: dog\n",
     "list/train.txt": "./a.jpg\nC:\\data\\a.jpg\n",
     "coco/labels.json": json.dumps(COCO),
-    "voc/a.xml": f"<annotation><filename>a.jpg</filename><size><width>200</width><height>100</height></size>{BOX * 2}</annotation>",
+    "voc/a.xml": f"<annotation><filename>a.jpg</filename>{SIZE}{BOX * 2}</annotation>",
 }
 
 

@@ -85,7 +85,7 @@ def test_a_non_finite_step_changes_no_weights(shapes):
 
 
 def test_float16_halves_its_loss_scale_on_overflow(shapes):
-    step, batches = make_step(shapes, dtype=torch.float16, box=1e3)
+    step, batches = make_step(shapes, dtype=torch.float16, cls=30.0)
     step.tensors()["loss_scale"].fill_(2**16)
     for batch in batches[:8]:
         step(RATES, *batch)

@@ -16,7 +16,7 @@ def run(out: str = "") -> None:
     note(f"1. Generating pictures of shapes in {folder / 'shapes'}")
     data = write_shapes(folder / "shapes", train=240, val=40)
     note("2. Training YOLOv8n from scratch")
-    trained = train(data, model="n", imgsz=160, epochs=12, out=folder / "run")
+    trained = train(data, model="n", imgsz=160, epochs=8, out=folder / "run")
     note("3. Evaluating")
     val.run(str(data), str(trained.best))
     note("4. Predicting")

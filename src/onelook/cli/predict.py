@@ -10,6 +10,7 @@ from typing import Any
 from onelook.core.console import format_table, note, printable
 from onelook.core.detections import Detections
 from onelook.core.errors import InputError, require
+from onelook.core.machine import keep_freed_memory
 from onelook.inference.detector import Detector
 from onelook.inference.sources import Source, expand
 
@@ -38,6 +39,7 @@ def run(
             report(error)
     if not found_sources:
         return 2
+    keep_freed_memory()  # large photos would each fault in their buffers anew
     detector = Detector(model, **options)
 
     with ExitStack() as stack:

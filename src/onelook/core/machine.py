@@ -22,7 +22,7 @@ def memory() -> int:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system at once, and every training step then faults them in again."""
+    """glibc hands large blocks back to the system at once, and the next image or batch then faults them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         for parameter in (trim_threshold, mmap_threshold):

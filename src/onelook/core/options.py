@@ -46,6 +46,8 @@ def _checked(setting: Field[Any], value: Any) -> Any:
         require(isinstance(value, bool), f"{name} must be true or false, not {value!r}.")
         return value
     if kind is str:
+        if isinstance(value, list | tuple) and all(isinstance(part, int) for part in value):  # device=[0, 1]
+            value = ",".join(map(str, value))
         require(isinstance(value, str | int | os.PathLike), f"{name} must be text, not a {type(value).__name__}.")
         require(not choices or value in choices, f"{name} must be one of {', '.join(choices or ())}, not {value!r}.")
         return str(value)

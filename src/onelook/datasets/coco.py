@@ -89,7 +89,7 @@ def _register_classes(document: dict[str, Any], dataset: Dataset) -> dict[str, i
     class_ids = {name: index for index, name in enumerate(dataset.names)}
     class_of = {}
     for category in sorted(document["categories"], key=lambda category: to_number(category["id"])):
-        name = str(category["name"]).strip()
+        name = " ".join(str(category["name"] or "").split()) or f"class{category['id']}"
         # Roboflow lists the project itself as a category.
         if str(category["id"]) not in used and name in parents and category.get("supercategory") == "none":
             continue

@@ -3,12 +3,14 @@
 import io
 import platform
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from onelook.core.boxes import Array
+from onelook.core.errors import InputError
 from onelook.core.machine import cores
 from onelook.engines.cache import cached
 from onelook.engines.runtimes import import_onnxruntime, import_openvino
@@ -58,7 +60,8 @@ class OpenVinoSession:
             if variant not in self._variants and sum(mode == bulk for _, mode in self._variants) >= OWN_SHAPES[bulk]:
                 variant = (None, bulk)
             if variant not in self._variants:
-                self._variants[variant] = self._compile(*variant), SimpleQueue()
+                with _loading(self.name):
+                    self._variants[variant] = self._compile(*variant), SimpleQueue()
             return self._variants[variant]
 
     def _compile(self, shape: tuple[int, ...] | None, bulk: bool) -> Any:
@@ -91,8 +94,20 @@ class OnnxRuntimeSession:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = cores(), 3
         options.enable_mem_pattern = False  # it would keep a plan for every input shape
-        self._session = onnxruntime.InferenceSession(source(), options, providers=["CPUExecutionProvider"])
+        with _loading(self.name):
+            self._session = onnxruntime.InferenceSession(source(), options, providers=["CPUExecutionProvider"])
         self._names = [entry.name for entry in self._session.get_inputs()]
 
     def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]:
         return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+
+
+@contextmanager
+def _loading(engine: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # neither library has one type for a bad model
+        cause = str(error).strip().rpartition("\n")[2][:200]
+        raise InputError(f"{engine} cannot load the model ({cause}). If it is an export, export it again.") from error

@@ -71,7 +71,7 @@ def _claim(
     batch, anchors = scores.shape[:2]
     count, rows = len(targets.xyxy), max(1, CHUNK // anchors)
     planes = predicted.permute(2, 0, 1).contiguous()  # (4, B, A): arithmetic on whole rows vectorises
-    ranking = torch.zeros(batch, anchors, dtype=torch.int64, device=scores.device)
+    highest, whose = scores.new_zeros(2, batch, anchors)  # box numbers are exact in float32
     claimed, holds = [], []
     for start in range(0, count, rows):
         image, class_id, xyxy, valid = (column[start : start + rows] for column in targets)
@@ -82,12 +82,14 @@ def _claim(
         claimed.append(image[:, None] * anchors + best.indices)
         holds.append((best.values > 0).float())
 
-        # Non-negative floats sort like their bits. With the box's number in the low half (reversed, so that
-        # ties go to the first box), one maximum finds both the highest overlap and whose it is.
-        reverse = count - 1 - torch.arange(start, start + len(image), device=scores.device)
-        rank = (overlap.view(torch.int32).long() << 32) | reverse[:, None]
-        ranking.scatter_reduce_(0, image[:, None].expand_as(rank), rank, "amax")
-    return torch.cat(claimed), torch.cat(holds), count - 1 - (ranking.flatten() & 0xFFFFFFFF)
+        # Ties go to the first box, within a chunk and between chunks.
+        own_image = image[:, None].expand_as(overlap)
+        raised = highest.scatter_reduce(0, own_image, overlap, "amax")
+        numbers = torch.arange(start, start + len(image), dtype=overlap.dtype, device=overlap.device)[:, None]
+        leaders = torch.where(overlap == raised[image], numbers, count)
+        first = torch.full_like(whose, count).scatter_reduce_(0, own_image, leaders, "amin")
+        highest, whose = raised, torch.where(raised > highest, first, whose)
+    return torch.cat(claimed), torch.cat(holds), whose.flatten().long()
 
 
 def _candidates(grid: Anchors, xyxy: Tensor, reach: bool) -> Tensor:

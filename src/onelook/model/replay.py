@@ -44,14 +44,14 @@ class Replay:
 
     def __call__(self, *inputs: Tensor) -> Any:
         if self._stream is None:
-            return self._function(*(tensor.to(self._device) for tensor in inputs))
+            return self._eager(inputs)
         shapes = tuple(tensor.shape for tensor in inputs)
         is_new = shapes not in self._graphs
         captured = self._graphs.pop(shapes, None)
         with self.stream():
             if is_new or self._warm_up > 0:  # cuDNN's search and Triton's compiler cannot be captured
                 self._warm_up -= 1
-                output = self._function(*(tensor.to(self._device) for tensor in inputs))
+                output = self._eager(inputs)
             else:
                 captured = captured or self._capture(inputs)
                 for static, tensor in zip(captured.inputs, inputs, strict=True):
@@ -62,6 +62,9 @@ class Replay:
         if len(self._graphs) > self._most:
             self._graphs.popitem(last=False)
         return output
+
+    def _eager(self, inputs: tuple[Tensor, ...]) -> Any:
+        return self._function(*(tensor.to(self._device, non_blocking=self._device.type == "cuda") for tensor in inputs))
 
     def _capture(self, inputs: tuple[Tensor, ...]) -> _Captured:
         statics = [tensor.to(self._device, copy=True) for tensor in inputs]

@@ -13,7 +13,8 @@ import cv2
 
 from onelook.core.boxes import Array
 from onelook.core.detections import Detections
-from onelook.core.files import make_output_folder, unused_name
+from onelook.core.errors import require
+from onelook.core.files import make_output_folder, read_text, unused_name
 from onelook.core.machine import cores
 from onelook.inference.sources import Source
 from onelook.outputs.tables import coco_results, csv_table
@@ -40,8 +41,11 @@ class OutputFolder(ExitStack):
             for kind, (table, name) in tables.items()
             if kind in kinds
         ]
-        if "labels" in kinds and not (folder / "labels/classes.txt").exists():
-            self._write(Path("labels/classes.txt"), "".join(f"{name}\n" for name in names).encode())
+        if "labels" in kinds:
+            listing, path = "".join(f"{name}\n" for name in names), folder / "labels/classes.txt"
+            if not path.exists():
+                self._write(path.relative_to(folder), listing.encode())
+            require(read_text(path).split() == listing.split(), f"{path} lists other classes. Choose another folder.")
         self._pending: deque[Future[None]] = deque()
         self._image_threads = self.enter_context(ThreadPoolExecutor(cores()))
         self._video_thread = self.enter_context(ThreadPoolExecutor(1))  # frames must stay in order

@@ -82,6 +82,8 @@ def export_model(
         else:
             for form in forms:
                 _compare(form, source, settings, size)
+        if path.is_dir():  # and empty
+            path.rmdir()
         draft.rename(path)
     return export
 

@@ -104,7 +104,7 @@ class Trainer:
             augmentation = replace(augmentation, mosaic=0.0, mixup=0.0, copy_paste=0.0)
         totals, shown, progress = self._step.totals.zero_(), 0.0, self._progress(first)
         for step, batch in enumerate(self._batches.epoch(epoch, augmentation), start=first):
-            rates = rates_at(optimisation, step, progress, optimisation.warmup_epochs * self._steps, self._batch)
+            rates = rates_at(optimisation, step, progress, self._settings.run.epochs, self._steps, self._batch)
             self._replay(torch.tensor(rates), *batch)
             self._ranks.check_launcher()
             progress = self._progress(step + 1)

@@ -7,9 +7,12 @@ from onelook.training.settings import Optimisation
 SGD_IMAGES_PER_UPDATE = 64
 
 
-def rates_at(settings: Optimisation, step: int, progress: float, warmup_steps: float, batch: int) -> list[float]:
-    """The fields of `Rates`. `progress` runs from 0 to 1 over the whole run."""
-    warm = min(1.0, (step + 1) / max(warmup_steps, 1))
+def rates_at(settings: Optimisation, step: int, progress: float, epochs: int, steps: int, batch: int) -> list[float]:
+    """The fields of `Rates`, in a run of `epochs` epochs of `steps` steps each.
+
+    `progress` runs from 0 to 1. Under a time budget it runs ahead of `step`, and the whole schedule shrinks.
+    """
+    warm = min(1.0, (progress * epochs * steps + 1) / max(settings.warmup_epochs * steps, 1))
     fallen = max(0.0, progress - settings.hold) / (1 - settings.hold)
     lr = settings.lr * (1 - fallen * (1 - settings.final_lr))
     bias_lr, momentum, batches = warm * lr, settings.momentum, 1

@@ -5,6 +5,7 @@ Its shapes depend only on those of its inputs, and it reads no value back to the
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -40,7 +41,8 @@ class Step:
         plan, targets = DevicePlan(*batch[: len(DevicePlan._fields)]), Targets(*batch[len(DevicePlan._fields) :])
         statistics = self._live.statistics.clone()
         images = render(self._pool, plan).to(self._dtype, memory_format=torch.channels_last)
-        with torch.autocast(images.device.type, self._dtype, self._dtype != torch.float32, cache_enabled=False):
+        is_mixed = self._dtype != torch.float32
+        with torch.autocast(images.device.type, self._dtype, cache_enabled=False) if is_mixed else nullcontext():
             box_logits, class_logits = self.forward(images)
         terms = detection_loss(box_logits, class_logits, self._anchors, targets, self._loss_settings)
         self.network.zero_grad()
