@@ -2,13 +2,14 @@
 
 import colorsys
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
 from onelook.core.boxes import Array
+from onelook.core.console import note
 from onelook.core.fonts import font_for
 
 
@@ -26,11 +27,21 @@ def draw_boxes(image: Array, xyxy: Array, class_ids: Array, names: Sequence[str]
     for (x1, y1, x2, y2), class_id, _ in rows:
         cv2.rectangle(canvas, (x1, y1), (x2, y2), class_colour(class_id), max(2, size // 9))
     for (x1, y1, _, _), class_id, detail in rows:
-        name = names[class_id] if font_for(names[class_id], size) else f"class {class_id}"
-        caption = np.hstack([_text(name, size, class_id), _text(detail, size, class_id)])[:height, :width]
+        parts = [*_drawable(names[class_id], class_id), detail]
+        caption = np.hstack([_text(part, size, class_id) for part in parts])[:height, :width]
         left, top = max(0, min(x1, width - caption.shape[1])), max(0, y1 - len(caption))
         canvas[top : top + len(caption), left : left + caption.shape[1]] = caption
     return canvas
+
+
+@cache
+def _drawable(name: str, class_id: int) -> list[str]:
+    """The name in parts that each have a font: whole if possible, else word by word."""
+    for parts in ([name], name.split()):
+        if all(font_for(part, 16) for part in parts):
+            return parts
+    note(f"No installed font can draw '{name}', so pictures show its class number. The Noto fonts cover every script.")
+    return [f"class {class_id}"]
 
 
 @lru_cache(maxsize=2048)

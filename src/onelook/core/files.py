@@ -95,15 +95,15 @@ def walk_files(root: Path) -> Iterator[Path]:
         if real in ancestors:  # a link that leads back up
             return
         try:
-            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            entries = sorted((entry.name, entry.is_dir()) for entry in os.scandir(folder))
         except OSError as error:
             raise InputError(f"{folder}: cannot list it ({error.strerror}).") from error
-        for entry in entries:
-            if entry.name.startswith((".", "~$")) or entry.name in clutter:
+        for name, is_folder in entries:
+            if name.startswith((".", "~$")) or name in clutter:
                 continue
-            if entry.is_dir():
-                yield from visit(folder / entry.name, ancestors | {real})
+            if is_folder:
+                yield from visit(folder / name, ancestors | {real})
             else:
-                yield folder / entry.name
+                yield folder / name
 
     return visit(root, frozenset())

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from PIL import ImageFont
 
-from onelook.core.console import note
-
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 FOLDERS = (
     *("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts"),
@@ -36,7 +34,6 @@ def _covering(text: str) -> Path | None:
                 return path
         except OSError:  # bitmap fonts come in fixed sizes
             continue
-    note(f"No installed font can draw '{text}', so pictures show its class number. The Noto fonts cover every script.")
     return None
 
 

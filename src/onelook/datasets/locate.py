@@ -27,7 +27,7 @@ def locate(written: str, bases: Sequence[Path]) -> Path | None:
     """The path as written, or else its longest ending that exists under one of `bases`."""
     literal, parts = Path(os.path.expanduser(written.strip().replace("\\", "/"))), parts_of(written)
     # Roboflow writes `../train` for a folder beside the YAML file, so inside comes before outside.
-    candidates = [literal] if literal.is_absolute() else []
+    candidates = [literal] if literal.is_absolute() and parts else []  # a lone slash does not mean the whole disk
     candidates += [base.joinpath(*parts) for base in bases] + [base / literal for base in bases]
     split = split_named_by(PurePath(*parts[-2:]))
     for start in range(1, len(parts)):

@@ -28,7 +28,7 @@ class YoloLayout(NamedTuple):
 def layout_from_yaml(path: Path, config: dict[str, Any]) -> YoloLayout:
     root, stated = path.parent, config.get("path")
     bases = [root]
-    if stated and isinstance(stated, str):
+    if isinstance(stated, str) and stated.strip("/\\~ "):
         literal = Path(os.path.expanduser(stated.replace("\\", "/")))
         bases = [root / literal, root, root / literal.name, literal]
     problems: list[Problem] = []

@@ -34,7 +34,7 @@ class OutputFolder(ExitStack):
         self.renamed = 0  # sources whose outputs got a number, because their name was taken
         self._stem = Path()
         self._source: Source | None = None
-        self._video: list[VideoWriter] = []
+        self._video: VideoWriter | None = None
         tables = {"csv": (csv_table, "detections.csv"), "coco": (coco_results, "detections.json")}
         self._tables = [
             self.enter_context(table(unused_name(folder / name)))
@@ -64,7 +64,7 @@ class OutputFolder(ExitStack):
             stem = source.name.with_suffix("")
             self._source, self._stem = source, self._free(stem, [forms[kind] for kind in forms if kind in self._kinds])
             self.renamed += self._stem != stem
-            if self._video or not is_image:
+            if not is_image:
                 self._submit(self._video_thread, self._close_video)
         name = self._stem if is_image else self._stem / f"{found.frame:06d}"
 
@@ -103,12 +103,13 @@ class OutputFolder(ExitStack):
         assert found.time is not None
         if not self._video:
             (self._folder / path).parent.mkdir(parents=True, exist_ok=True)
-            self._video = [VideoWriter(self._folder / path, source, (found.width, found.height), found.time)]
-        self._video[0].write(found.draw(), found.time)
+            self._video = VideoWriter(self._folder / path, source, (found.width, found.height), found.time)
+        self._video.write(found.draw(), found.time)
 
     def _close_video(self) -> None:
-        if self._video:
-            self._video.pop().close()
+        video, self._video = self._video, None
+        if video:
+            video.close()
 
     def _save_crops(self, folder: Path, found: Detections) -> None:
         for number, (name, crop) in enumerate(zip(found.class_names, found.crops(), strict=True), start=1):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -62,7 +63,8 @@ class Trainer:
         with self._replay.stream():  # DDP can be captured only if it is built on the capturing stream
             self._step.forward = ranks.synchronised(network)
         self._model = Model(self._step.average, replace(model.metadata, imgsz=imgsz))
-        self._standing, self._best = Standing(), list[Evaluation]()
+        self._standing = Standing()
+        self._best: Evaluation | None = None
         self._began = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -85,7 +87,7 @@ class Trainer:
             display = stack.enter_context(Display(self._run.folder, settings.epochs, done)) if ranks.leads else None
             while standing.ended_under != limits and len(standing.history) < settings.epochs:
                 row, is_last = self._train_epoch(len(standing.history), display)
-                standing = self._standing = ranks.from_leader(lambda: self._close_epoch(row, is_last, limits))  # noqa: B023
+                standing = self._standing = ranks.from_leader(partial(self._close_epoch, row, is_last, limits))
                 if display:
                     display.epoch(standing.history[-1])
                     if on_epoch:
@@ -140,7 +142,7 @@ class Trainer:
             row = replace(row, ap=round(evaluation.ap, 5), ap50=round(evaluation.ap50, 5))
         standing.history.append(row)
         if evaluation and standing.best is row:
-            self._best = [evaluation]
+            self._best = evaluation
             save_model(self._model, self._run.best)
         is_stale = evaluation and standing.best and 0 < settings.patience <= row.epoch - standing.best.epoch
         standing.ended_under = limits if is_last or is_stale else None
@@ -156,7 +158,7 @@ class Trainer:
         return Detector(TorchEngine(model, device, dtype)).evaluate(self._dataset)
 
     def _write_report(self) -> None:
-        evaluation = self._best[0] if self._best else self._evaluate(load_model(self._run.best))
+        evaluation = self._best or self._evaluate(load_model(self._run.best))
         history = np.array(
             [
                 (row.epoch, row.box_loss, row.class_loss, row.dfl_loss, row.ap, row.ap50)
