@@ -104,7 +104,7 @@ def extreme_objects(root: Path) -> None:
         return rng.integers(0, 60, (640, 640, 3), np.uint8), bars + dots
 
     data = generate(root, ["dot", "bar"], (64, 12), scene)
-    run = onelook.train(data, imgsz=640, width=0.125, batch=2, epochs=20, out=root / ".run")
+    run = onelook.train(data, imgsz=640, width=0.125, batch=2, epochs=20, val_every=20, out=root / ".run")
     evaluation = onelook.Detector(run.best).evaluate(data)
     print("AP", evaluation.per_class, "AP50", evaluation.per_class_ap50)
 

@@ -96,6 +96,16 @@ def test_a_long_thin_bar_gets_only_anchors_that_reach_its_ends(y, thickness):
     assert set(anchors.strides[assigned.anchor[assigned.weight > 0], 0].tolist()) == {32}
 
 
+@given(st.floats(20, 44), st.floats(20, 44))
+def test_an_object_of_4_px_gets_weight_from_the_first_step(x, y):
+    anchors, dot = make_anchors(64, 64), torch.tensor([[x - 2, y - 2, x + 2, y + 2]])
+    first_boxes = decode_boxes(-0.5 * torch.arange(16).repeat(1, 84, 4), anchors)
+    assigned = assign(
+        torch.full((1, 84, 1), 1e-3), first_boxes, anchors, targets_of([0], [0], dot), LossSettings(tiny=8)
+    )
+    assert assigned.weight.sum() > 0.05 and (assigned.xyxy == dot).all()
+
+
 def test_a_batch_without_objects_only_pushes_scores_down():
     box, cls = torch.randn(2, 84, 64, requires_grad=True), torch.randn(2, 84, 3, requires_grad=True)
     nothing = targets_of(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 4), np.float32), padding=32)

@@ -165,7 +165,7 @@ def test_the_recipe_obeys_the_user_and_the_memory():
     assert complete({"recipe": "reference"}, job).flat().items() >= published.items()
 
 
-def test_two_ranks_keep_identical_weights_and_half_the_images_each(shapes, tmp_path):
+def test_two_ranks_share_the_images_and_learn_like_one(shapes, tmp_path):
     script = f"""
 import os, torch, onelook
 from onelook.training.loop import Trainer
@@ -175,14 +175,15 @@ def spy(trainer, on_epoch):
     state = trainer._step.tensors()["weights"], trainer._pool.pixels.shape[1]
     torch.save(state, {str(tmp_path)!r} + "/rank" + os.environ["RANK"])
 Trainer.fit = spy
-onelook.train({str(shapes)!r}, out={str(tmp_path / "run")!r}, epochs=2, **{TINY})
+onelook.train({str(shapes)!r}, out={str(tmp_path / "run")!r}, config={str(FIXTURES / "run-v1/config.yaml")!r})
 """
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     subprocess.run(
         [COMMAND[0], "-m", "torch.distributed.run", *meeting, write(tmp_path / "a.py", script)], check=True, timeout=200
     )
     (first, held), (second, _) = (torch.load(tmp_path / f"rank{rank}") for rank in range(2))
-    assert torch.equal(first, second) and held == 12 and len(Run(tmp_path / "run").history) == 2
+    assert torch.equal(first, second) and held == 12
+    assert Run(tmp_path / "run").ap > Run(FIXTURES / "run-v1").ap - 0.1  # the same settings in one process
 
 
 def test_a_killed_rank_ends_the_job_and_it_resumes(shapes, tmp_path):

@@ -21,9 +21,11 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def read_text(path: Path, limit: int = limits.LABEL_FILE_BYTES) -> str:
     try:
-        return read_bytes(path, limit).decode("utf-8-sig")
+        text = read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: this is not UTF-8 text. Save it again with the encoding UTF-8.") from error
+    require("\0" not in text, f"{path}: it holds null bytes, so it is damaged or not UTF-8. Save it again as UTF-8.")
+    return text
 
 
 def read_yaml(path: Path, *, typed: bool = False) -> dict[str, Any]:

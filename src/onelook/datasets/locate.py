@@ -25,6 +25,8 @@ def parts_of(written: str) -> tuple[str, ...]:
 
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
     """The path as written, or else its longest ending that exists under one of `bases`."""
+    if "\0" in written:
+        return None
     literal, parts = Path(os.path.expanduser(written.strip().replace("\\", "/"))), parts_of(written)
     # Roboflow writes `../train` for a folder beside the YAML file, so inside comes before outside.
     candidates = [literal] if literal.is_absolute() and parts else []  # a lone slash does not mean the whole disk

@@ -31,6 +31,7 @@ def sparse_graph(model: Model) -> bytes:
     pairs = graph.op("Reshape", graph.cast(image, np.float32), [1, 0, -1, 6])
     planes = graph.op("Transpose", pairs, perm=[0, 3, 1, 2])
     first = graph.op("Conv", planes, paired, stem.bias, kernel_shape=[3, 2], strides=[2, 1], pads=[1, 1, 1, 0])
+    # That leaves only its SiLU for the backbone to do.
     network.backbone.stem.conv = nn.Identity()  # type: ignore[assignment]
     levels = graph.module(network.neck, *graph.module(network.backbone, first))
 

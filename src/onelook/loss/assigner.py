@@ -40,7 +40,9 @@ class Assignment(NamedTuple):
 def assign(scores: Tensor, predicted: Tensor, grid: Anchors, targets: Targets, settings: LossSettings) -> Assignment:
     """`scores` is (B, A, C) and `predicted` is (B, A, 4), both float32."""
     batch, anchors, classes = scores.shape
-    claimed, holds, most_overlapping = _claim(scores, predicted, grid, targets, settings)
+    # A first prediction barely overlaps an object of 4 px, which would then get no weight, and never be learned.
+    predicted, widened = _widened(predicted, settings.tiny), _widened(targets.xyxy, settings.tiny)
+    claimed, holds, most_overlapping = _claim(scores, predicted, grid, targets._replace(xyxy=widened), settings)
     claimant = torch.arange(len(claimed), device=claimed.device)[:, None].expand_as(claimed).flatten()
     anchor, holds = claimed.flatten(), holds.flatten()
 
@@ -48,7 +50,7 @@ def assign(scores: Tensor, predicted: Tensor, grid: Anchors, targets: Targets, s
     claims = holds.new_zeros(batch * anchors).index_add_(0, anchor, holds)[anchor]
     owner = torch.where(claims > 1, most_overlapping[anchor], claimant)
     xyxy, score_index = targets.xyxy[owner], anchor * classes + targets.class_id[owner]
-    overlap = ciou(xyxy, predicted.flatten(0, 1)[anchor]).clamp(min=0) * holds
+    overlap = ciou(widened[owner], predicted.flatten(0, 1)[anchor]).clamp(min=0) * holds
     alignment = _alignment(scores.flatten()[score_index], overlap, settings) * holds
 
     # A box's best-aligned anchor gets the box's best overlap as its target, and the others get less.
@@ -109,6 +111,11 @@ def _candidates(grid: Anchors, xyxy: Tensor, reach: bool) -> Tensor:
     is_long = half.amax(dim=1, keepdim=True) > (REG_MAX - 2) * STRIDES[1]
     widened = torch.maximum(half, torch.where(is_long, STRIDES[-1] / 2 + 0.01, MIN_SIDE / 2))
     return (across < widened[:, :1]) & (down < widened[:, 1:]) & reaches
+
+
+def _widened(xyxy: Tensor, side: float) -> Tensor:
+    growth = (side - (xyxy[..., 2:] - xyxy[..., :2])).clamp(min=0) / 2
+    return xyxy + torch.cat([-growth, growth], dim=-1)
 
 
 def _alignment(score: Tensor, overlap: Tensor, settings: LossSettings) -> Tensor:

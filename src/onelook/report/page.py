@@ -15,7 +15,7 @@ from onelook.report.charts import confusion_table, line_chart
 
 
 class TrainingRecord(NamedTuple):
-    history: Array  # (epochs, 6): epoch; box, class and DFL loss; AP and AP50, or NaN
+    history: Array  # (epochs, 7): epoch; box, class and DFL loss; learning rate; AP and AP50, or NaN
     settings: dict[str, Any]
     batch: list[tuple[Array, Array, Array]]  # augmented samples: pixels, boxes, class ids
 
@@ -34,7 +34,7 @@ def write_report(path: Path, evaluation: Evaluation, model: str, training: Train
         "alarms": pictures.worst(mistakes.images, lambda image: image.found.scores[image.false].sum()),
     }
     if training:
-        epoch, box, cls, dfl, ap, ap50 = training.history.T
+        epoch, box, cls, dfl, _, ap, ap50 = training.history.T
         parts["settings"] = training.settings
         parts["batch"] = [pictures.augmented(*sample, names) for sample in training.batch]
         parts["progress"] = [

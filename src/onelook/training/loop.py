@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import astuple, replace
 from functools import partial
 
 import numpy as np
@@ -98,15 +98,12 @@ class Trainer:
     def _train_epoch(self, epoch: int, display: Display | None) -> tuple[Epoch, bool]:
         """Returns its row, and whether the schedule has reached its end."""
         optimisation, augmentation = self._settings.optimisation, self._settings.augmentation
-        first = epoch * self._steps
-        if (
-            self._progress(first) * self._settings.run.epochs
-            > self._settings.run.epochs - optimisation.close_mosaic - 1e-6
-        ):
-            augmentation = replace(augmentation, mosaic=0.0, mixup=0.0, copy_paste=0.0)
+        first, epochs = epoch * self._steps, self._settings.run.epochs
         totals, shown, progress = self._step.totals.zero_(), 0.0, self._progress(first)
+        if round((1 - progress) * epochs, 6) <= optimisation.close_mosaic:
+            augmentation = replace(augmentation, mosaic=0.0, mixup=0.0, copy_paste=0.0)
         for step, batch in enumerate(self._batches.epoch(epoch, augmentation), start=first):
-            rates = rates_at(optimisation, step, progress, self._settings.run.epochs, self._steps, self._batch)
+            rates = rates_at(optimisation, step, progress, epochs, self._steps, self._batch)
             self._replay(torch.tensor(rates), *batch)
             self._ranks.check_launcher()
             progress = self._progress(step + 1)
@@ -159,12 +156,6 @@ class Trainer:
 
     def _write_report(self) -> None:
         evaluation = self._best or self._evaluate(load_model(self._run.best))
-        history = np.array(
-            [
-                (row.epoch, row.box_loss, row.class_loss, row.dfl_loss, row.ap, row.ap50)
-                for row in self._standing.history
-            ],
-            float,
-        )
+        history = np.array([astuple(row) for row in self._standing.history], float)
         record = TrainingRecord(history, self._settings.flat(), self._batches.preview(self._settings.augmentation))
         write_report(self._run.report, evaluation, str(self._run.best), record)

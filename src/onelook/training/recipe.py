@@ -70,6 +70,7 @@ def _auto(epochs: int, batch: int, images: int, fine_tuning: bool) -> dict[str, 
         "hsv_v": _rounded(0.3 + 0.1 * repetition),
         "cls": 1.0,
         "reach": True,
+        "tiny": 8.0,
     }
 
 
