@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from onelook.augment.catalogue import Catalogue
 from onelook.augment.pixels import DevicePlan, jitter_colour, render
-from onelook.augment.plan import draw_plan
+from onelook.augment.plan import draw_plan, views_per_sample
 from onelook.augment.settings import Augmentation
 from onelook.core.letterbox import GREY
 from onelook.datasets.dataset import Sample
@@ -38,6 +38,10 @@ def painted(rng, polygons):
     return Catalogue(samples, SIZE, balance=0.5), torch.from_numpy(pool)
 
 
+def draw(rng, batch, catalogue, settings):
+    return draw_plan(rng, rng.integers(0, 3, (batch * views_per_sample(settings), 4)), catalogue, settings)
+
+
 def rendered(pool, plan):
     tensors = [torch.from_numpy(array) for array in plan]
     return render(pool, DevicePlan(*(tensor.float() if tensor.is_floating_point() else tensor for tensor in tensors)))
@@ -62,7 +66,7 @@ def rendered(pool, plan):
 def test_the_paint_is_where_the_boxes_say(seed, polygons, settings):
     rng = np.random.default_rng(seed)
     catalogue, pool = painted(rng, polygons)
-    plan, labels = draw_plan(rng, np.arange(3), np.arange(3), catalogue, settings)
+    plan, labels = draw(rng, 3, catalogue, settings)
     images = rendered(pool, plan).numpy()
     # Grey is the same in all channels, so what stands above the lowest is paint. Two views can paint two channels.
     paint = images - images.min(axis=1, keepdims=True) > 0.1
@@ -73,7 +77,8 @@ def test_the_paint_is_where_the_boxes_say(seed, polygons, settings):
         unexplained[sample, class_id, y1:y2, x1:x2] = False
         if min(box[2:] - box[:2]) > 6 and (polygons or is_upright):  # then the box is tight, too
             x1, y1, x2, y2 = box.round().astype(int)
-            rows, columns = np.nonzero(paint[sample, class_id, y1:y2, x1:x2])
+            own = paint[sample].any(axis=0) if settings.copy_paste else paint[sample, class_id]  # a copy may cover it
+            rows, columns = np.nonzero(own[y1:y2, x1:x2])
             extent = np.array([columns.min() + x1, rows.min() + y1, columns.max() + x1 + 1, rows.max() + y1 + 1])
             assert np.abs(extent - box).max() <= (4 if polygons else 2)  # a diamond's tips are thinner than a pixel
     # All that may go without a box is a sliver: under a tenth of an object.
@@ -87,7 +92,7 @@ def test_the_lookup_equals_pasting_and_warping_with_opencv(seed):
     rng = np.random.default_rng(seed)
     catalogue, pool = painted(rng, polygons=False)
     settings = Augmentation(degrees=30.0, shear=5.0, perspective=0.001, **PLAIN)
-    plan, _ = draw_plan(rng, np.arange(1), np.arange(3), catalogue, settings)
+    plan, _ = draw(rng, 1, catalogue, settings)
     canvas = np.full((4 * SIZE, 4 * SIZE, 3), GREY, np.uint8)
     for image, (x, y) in zip(plan.images[0], plan.origins[0].astype(int) + 2 * SIZE, strict=True):
         width, height = catalogue.sizes[image]
@@ -120,7 +125,6 @@ def test_copy_paste_and_mixup_add_objects():
     catalogue, _ = painted(np.random.default_rng(0), polygons=True)
 
     def count(**settings):
-        images = np.arange(60) % 3
-        return len(draw_plan(np.random.default_rng(0), images, images, catalogue, Augmentation(**settings))[1].xyxy)
+        return len(draw(np.random.default_rng(0), 60, catalogue, Augmentation(**settings))[1].xyxy)
 
     assert count(copy_paste=1.0) > 1.3 * count() and count(mixup=1.0) > 1.5 * count() and count(focus=1.0) > count()

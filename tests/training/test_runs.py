@@ -72,6 +72,13 @@ def test_resuming_is_exact(shapes, tmp_path, options):
     assert_same(onelook.train(resume=tmp_path / "broken"), train(shapes, tmp_path / "whole", **options))
 
 
+def test_streaming_through_a_small_pool_gives_the_same_weights(shapes, tmp_path):
+    options = {"imgsz": 128, "batch": 2}  # a window of 9 images holds the 8 tiles of one step
+    assert_same(
+        train(shapes, tmp_path / "streamed", pool_gb=0.001, **options), train(shapes, tmp_path / "held", **options)
+    )
+
+
 def test_resuming_after_kill_9_is_exact(shapes, tmp_path):
     run = Run(tmp_path / "killed")
     start = ["train", shapes, "--out", run.folder, *flags({**TINY, "epochs": 6})]

@@ -31,7 +31,7 @@ def tiny_network():
 
 def make_step(shapes, device=CPU, dtype=torch.float32, **options):
     samples, settings = load_dataset(shapes).splits["train"], Settings.from_flat({"optimizer": "muon", **options})
-    pool = ImagePool(samples, 64, 10**9, device, 1)
+    pool = ImagePool(samples, 64, 2, 10**9, device, 1)
     batches = list(Batches(pool, Catalogue(samples, 64), 2, 12, (0, 0)).epoch(0, settings.augmentation))
     return Step(tiny_network().to(device), pool.pixels, settings, dtype), batches
 

@@ -29,16 +29,15 @@ class Labels(NamedTuple):
     xyxy: Array  # (G, 4)
 
 
-def draw_plan(
-    rng: np.random.Generator, images: Array, partners: Array, catalogue: Catalogue, settings: Augmentation
-) -> tuple[Plan, Labels]:
-    """Each of `images` (B,) leads one sample. The other tiles are drawn from `partners`."""
-    batch, size = len(images), catalogue.imgsz
-    views = 2 * batch if settings.mixup else batch
-    weights = catalogue.image_weights[partners]
-    tiles = rng.choice(partners, (views, 4), p=weights / weights.sum())
-    tiles[:batch, 0] = images
+def views_per_sample(settings: Augmentation) -> int:
+    return 2 if settings.mixup else 1
 
+
+def draw_plan(
+    rng: np.random.Generator, tiles: Array, catalogue: Catalogue, settings: Augmentation
+) -> tuple[Plan, Labels]:
+    """`tiles` (V, 4) are the images of each view. A view that is not a mosaic shows only its first."""
+    views, batch, size = len(tiles), len(tiles) // views_per_sample(settings), catalogue.imgsz
     layout = draw_layout(rng, tiles, catalogue, settings)
     placed = place_objects(layout, catalogue)
     pasted = np.zeros((views, 0, 0), bool)

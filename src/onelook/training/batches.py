@@ -9,10 +9,10 @@ from torch import Tensor
 
 from onelook.augment.catalogue import Catalogue
 from onelook.augment.pixels import DevicePlan, render
-from onelook.augment.plan import Labels, Plan, draw_plan
+from onelook.augment.plan import Labels, Plan, draw_plan, views_per_sample
 from onelook.augment.settings import Augmentation
 from onelook.core.boxes import Array
-from onelook.training.pool import ImagePool
+from onelook.training.pool import LONG_WINDOW, ImagePool
 
 MIN_BUCKET = 32
 
@@ -23,35 +23,47 @@ class Batches:
 
     def epoch(self, epoch: int, settings: Augmentation) -> Iterator[list[Tensor]]:
         """For each step, the fields of a `DevicePlan` and then those of `Targets`, as host tensors."""
-        windows = self._windows(epoch)
-        step = 0
-        for (images, steps), (upcoming, _) in zip(windows, [*windows[1:], self._windows(epoch + 1)[0]], strict=True):
-            readable = self._pool.hold(images)
+        windows, step = self._windows(epoch, settings), 0
+        for window, upcoming in zip(windows, [*windows[1:], self._windows(epoch + 1, settings)[0]], strict=True):
+            held = self._pool.hold(window)
             self._pool.prefetch(upcoming)
-            # The last batch is filled from the start of the window, so that every batch has one shape.
-            for leaders in np.resize(readable, (steps, self._batch)):
-                rng = np.random.default_rng([*self._seed, epoch, step + 1])
-                yield self._tensors(*draw_plan(rng, leaders, readable, self._catalogue, settings))
+            for tiles in held:
                 step += 1
+                rng = np.random.default_rng([*self._seed, epoch, step])
+                yield self._tensors(*draw_plan(rng, tiles, self._catalogue, settings))
 
     def preview(self, settings: Augmentation, count: int = 8) -> list[tuple[Array, Array, Array]]:
         """A few augmented samples to look at: for each, RGB pixels, boxes and class ids."""
-        images = self._pool.hold(self._windows(0)[0][0][: 4 * count])
-        plan, labels = draw_plan(np.random.default_rng(self._seed), images[:count], images, self._catalogue, settings)
+        tiles = self._pool.hold(self._windows(0, settings)[0][0])[: count * views_per_sample(settings)]
+        plan, labels = draw_plan(np.random.default_rng(self._seed), tiles, self._catalogue, settings)
         tensors = self._tensors(plan, labels)[: len(plan)]
         rendered = render(self._pool.pixels, DevicePlan(*(tensor.to(self._pool.pixels.device) for tensor in tensors)))
         pixels = (rendered * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
         own = [labels.sample == sample for sample in range(len(pixels))]
         return [(image, labels.xyxy[rows], labels.class_ids[rows]) for image, rows in zip(pixels, own, strict=True)]
 
-    def _windows(self, epoch: int) -> list[tuple[Array, int]]:
-        """The epoch's images in a random order, cut into (images, steps) that each fit the pool."""
-        order = np.random.default_rng([*self._seed, epoch, 0]).permutation(len(self._catalogue.sizes))
-        if len(order) <= self._pool.window:
-            return [(order, self._steps)]
-        most = max(1, self._pool.window // self._batch)
-        parts = np.array_split(np.resize(order, (self._steps, self._batch)), math.ceil(self._steps / most))
-        return [(np.array(list(dict.fromkeys(part.ravel()))[: self._pool.window]), len(part)) for part in parts]
+    def _windows(self, epoch: int, settings: Augmentation) -> list[Array]:
+        """The images in the epoch's tiles, as arrays (steps, V, 4) that each name no more than the pool holds.
+
+        Every image leads one sample; the last batch is filled from the first, so that all have one shape.
+        """
+        rng, weights = np.random.default_rng([*self._seed, epoch, 0]), self._catalogue.image_weights
+        leaders = np.resize(rng.permutation(len(weights)), (self._steps, self._batch))
+        views, window = self._batch * views_per_sample(settings), self._pool.window
+
+        def with_partners(part: Array, among: Array) -> Array:
+            tiles = rng.choice(among, (len(part), views, 4), p=weights[among] / weights[among].sum())
+            tiles[:, : self._batch, 0] = part
+            return tiles if settings.mosaic else tiles[..., :1].repeat(4, axis=2)
+
+        def cut(array: Array, steps: int) -> list[Array]:
+            return np.array_split(array, math.ceil(self._steps / max(1, steps)))
+
+        # Partners from the window itself cost no extra decoding, but in a short window the same few images
+        # fill step after step, which costs accuracy. Then they come from everywhere, as they do without streaming.
+        if self._pool.streams and (window >= LONG_WINDOW * self._batch or window < 4 * views):
+            return [with_partners(part, part.ravel()) for part in cut(leaders, window // self._batch)]
+        return cut(with_partners(leaders, np.arange(len(weights))), window // (4 * views))
 
     def _tensors(self, plan: Plan, labels: Labels) -> list[Tensor]:
         count = len(labels.xyxy)

@@ -43,7 +43,7 @@ class Trainer:
         self._dtype = training_dtype(ranks.device) if settings.run.amp else torch.float32
 
         share = dataset.split("train")[ranks.rank :: ranks.count]
-        self._pool = ImagePool(share, imgsz, int(budget * 1e9), ranks.device, ranks.threads)
+        self._pool = ImagePool(share, imgsz, batch // ranks.count, int(budget * 1e9), ranks.device, ranks.threads)
         catalogue = Catalogue(share, imgsz, settings.augmentation.balance)
         seed = (settings.run.seed, ranks.rank)
         self._batches = Batches(self._pool, catalogue, batch // ranks.count, self._steps, seed)

@@ -13,60 +13,64 @@ from onelook.core.images import read_for_size
 from onelook.core.letterbox import GREY, fitted_size, resize
 from onelook.datasets.dataset import Sample
 
-MAX_WINDOW = 1024  # images; enough partners for mosaics, and few enough that the first step comes soon
-MIN_WINDOW = 4
+LONG_WINDOW = 64  # batches: enough to spread an image's uses, and few enough that the first step comes soon
 
 
 class ImagePool:
-    """An epoch walks through the images one window at a time, and mosaic partners come from the same window.
+    """An epoch needs its images one window at a time, and threads decode the next window meanwhile.
 
-    Threads decode the next window meanwhile. If the budget holds every image, each is decoded once and stays;
-    if not, each window takes the slots of the one before.
+    If the budget holds every image, each is decoded once and stays. If not, they stream: each window takes
+    the slots of the one before.
     """
 
-    def __init__(self, samples: Sequence[Sample], imgsz: int, budget: int, device: torch.device, threads: int) -> None:
+    def __init__(
+        self, samples: Sequence[Sample], imgsz: int, batch: int, budget: int, device: torch.device, threads: int
+    ) -> None:
         self._samples, self._imgsz = samples, imgsz
         slot_bytes = 3 * (imgsz + 2) ** 2
-        capacity = budget // slot_bytes
-        self._keeps_all = capacity >= len(samples)
-        self.window = min(MAX_WINDOW, len(samples) if self._keeps_all else capacity // 2)  # one held, one on its way
+        self.streams = budget < len(samples) * slot_bytes
+        self.window = LONG_WINDOW * batch  # images
+        if self.streams:
+            self.window = min(self.window, budget // slot_bytes // 2)  # one is held, and one is on its way
         require(
-            self._keeps_all or self.window >= MIN_WINDOW,
-            f"pool_gb is too small for imgsz {imgsz}. Give at least {2 * MIN_WINDOW * slot_bytes / 1e9 + 0.001:.3f}.",
+            self.window >= batch,
+            f"pool_gb cannot hold two batches. Give {2 * batch * slot_bytes / 1e9 + 0.001:.3f} or more.",
         )
-        slots = len(samples) if self._keeps_all else self.window
+        slots = self.window if self.streams else len(samples)
         self.pixels = torch.empty((3, slots, imgsz + 2, imgsz + 2), dtype=torch.uint8, device=device)
         self.slots = np.full(len(samples), -1)  # image -> its slot, while it has one
-        self.unreadable: set[int] = set()
+        self._unreadable: set[int] = set()
         self._decoders = ThreadPoolExecutor(threads)
         self._decoding: dict[int, Future[Array]] = {}
 
     def prefetch(self, images: Array) -> None:
-        for image in images.tolist():
-            if image not in self._decoding and not (self._keeps_all and self.slots[image] >= 0):
+        for image in np.unique(images).tolist():
+            if image not in self._decoding and (self.streams or self.slots[image] < 0):
                 self._decoding[image] = self._decoders.submit(self._decode, self._samples[image])
 
     def hold(self, images: Array) -> Array:
-        """Makes sure that these images have slots. Returns those that could be read."""
+        """Gives these images slots. Returns the same array, with others in the place of any that cannot be read."""
         self.prefetch(images)
-        if not self._keeps_all:
+        if self.streams:
             self.slots[:] = -1
-        for position, image in enumerate(images.tolist()):
+        for position, image in enumerate(np.unique(images).tolist()):
             if self.slots[image] >= 0:
                 continue
             try:
                 pixels = torch.from_numpy(self._decoding.pop(image).result())
             except InputError as error:
-                if image not in self.unreadable:
+                if image not in self._unreadable:
                     note(f"{error} Training goes on without it.")
-                self.unreadable.add(image)
+                self._unreadable.add(image)
                 continue
-            self.slots[image] = slot = image if self._keeps_all else position
+            self.slots[image] = slot = position if self.streams else image
             self.pixels[:, slot] = GREY
             self.pixels[:, slot, 1 : 1 + pixels.shape[1], 1 : 1 + pixels.shape[2]] = pixels
-        readable = images[self.slots[images] >= 0]
-        require(len(readable), f"{self._samples[images[0]].path}: neither it nor the images after it can be read.")
-        return readable
+        for image in list(self._decoding):  # prefetched for a plan that has changed since
+            self._decoding.pop(image).cancel()
+        is_held = self.slots[images] >= 0
+        require(is_held.any(), f"{self._samples[images.flat[0]].path}: neither it nor the images after it can be read.")
+        return np.where(is_held, images, np.resize(images[is_held], images.shape))
 
     def close(self) -> None:
         self._decoders.shutdown(cancel_futures=True)
