@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from onelook.core.boxes import Array
 from onelook.core.errors import InputError
@@ -18,6 +18,8 @@ from onelook.engines.runtimes import import_onnxruntime, import_openvino
 Source = Callable[[], bytes | Path]  # makes an ONNX model, or names an OpenVINO one; called only if needed
 Variant = tuple[tuple[int, ...] | None, bool]  # the input's shape, or None for any; and whether for bulk
 OWN_SHAPES = {False: 3, True: 1}  # by bulk: a folder of mixed sizes would not repay compiling for each
+# OpenVINO's Python binding sets itself up during its first inference, and deadlocks if two threads get there at once.
+_FIRST_USE = threading.Lock()
 
 
 class Session(Protocol):
@@ -27,42 +29,51 @@ class Session(Protocol):
     def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]: ...
 
 
+class Compiled(NamedTuple):
+    model: Any
+    idle: SimpleQueue[Any]  # requests; each serves one thread at a time
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        try:
+            request = self.idle.get_nowait()
+        except Empty:
+            request = self.model.create_infer_request()
+        try:
+            return list(request.infer(list(inputs), share_inputs=True).values())
+        finally:
+            self.idle.put(request)
+
+
 class OpenVinoSession:
     """One image at a time on all cores, or in bulk one image per core, which wastes less time on waiting."""
 
     name = "openvino"
 
     def __init__(self, source: Source, key: str, full_precision: bool) -> None:
-        self._openvino = import_openvino()
+        with _FIRST_USE:
+            self._openvino = import_openvino()
         self._core = self._openvino.Core()
         self._source, self._key = source, key
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and not full_precision else "f32"
         self.workers = min(cores(), 16)
-        self._lock = threading.Lock()
-        self._variants: dict[Variant, tuple[Any, SimpleQueue[Any]]] = {}  # the compiled model, and its idle requests
+        self._variants: dict[Variant, Compiled] = {}
 
     def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]:
-        compiled, idle = self._variant(inputs[0].shape, bulk)
-        try:
-            request = idle.get_nowait()
-        except Empty:
-            request = compiled.create_infer_request()
-        try:
-            return list(request.infer(list(inputs), share_inputs=True).values())
-        finally:
-            idle.put(request)
+        if compiled := self._variants.get(self._variant(inputs[0].shape, bulk)):
+            return compiled.run(inputs)
+        with _FIRST_USE:
+            variant = self._variant(inputs[0].shape, bulk)
+            with _loading(self.name):
+                compiled = self._variants.get(variant) or Compiled(self._compile(*variant), SimpleQueue())
+            outputs = compiled.run(inputs)
+            self._variants[variant] = compiled
+        return outputs
 
-    def _variant(self, shape: tuple[int, ...], bulk: bool) -> tuple[Any, SimpleQueue[Any]]:
+    def _variant(self, shape: tuple[int, ...], bulk: bool) -> Variant:
         """A model compiled for one shape is a tenth faster. The first shapes get their own; the rest share one."""
-        with self._lock:
-            variant: Variant = (shape, bulk)
-            if variant not in self._variants and sum(mode == bulk for _, mode in self._variants) >= OWN_SHAPES[bulk]:
-                variant = (None, bulk)
-            if variant not in self._variants:
-                with _loading(self.name):
-                    self._variants[variant] = self._compile(*variant), SimpleQueue()
-            return self._variants[variant]
+        has_room = sum(mode == bulk for _, mode in list(self._variants)) < OWN_SHAPES[bulk]
+        return (shape if has_room or (shape, bulk) in self._variants else None), bulk
 
     def _compile(self, shape: tuple[int, ...] | None, bulk: bool) -> Any:
         config = {
