@@ -127,6 +127,18 @@ def test_layouts_without_yaml(tmp_path, folder):
     assert not dataset.notes and not dataset.problems
 
 
+def test_each_split_with_a_class_list_of_its_own(tmp_path):
+    for split, rows, names in (
+        ("train", ROWS, "cat\ndog"),
+        ("val", "1 0.2 0.3 0.2 0.4\n0 0.7 0.65 0.4 0.5", "dog\ncat"),
+    ):
+        yolo(tmp_path, rows, config="", folder="{split}", splits=(split,))
+        (tmp_path / "classes.txt").unlink()
+        write(tmp_path / split / "classes.txt", names)
+    write(tmp_path / "notes.json", "{not json")
+    assert assert_reads(tmp_path).names == ["cat", "dog"]
+
+
 def test_cvat_lists_and_clutter(tmp_path):
     yolo(tmp_path, config="", folder="obj_{split}_data", splits=("train",), count=6)
     (tmp_path / "classes.txt").rename(tmp_path / "obj.names")

@@ -57,15 +57,22 @@ def _read_folder(root: Path) -> Dataset:
     require(images, f"{root}: there are no images in this folder. Give the folder that holds images and labels.")
 
     stems = {image.stem for image in images}
-    candidates = [path for path in files if path.suffix.lower() == ".json" and path.stem not in stems]
-    # COCO's own download also holds captions and keypoints, in files of the same form.
-    candidates = [path for path in candidates if path.name.startswith("instances")] or candidates
-    if documents := {path: document for path in candidates if (document := read_document(path))}:
-        return read_coco(root, documents, images)
 
     def count(suffix: str) -> int:
         return sum(path.suffix.lower() == suffix and path.stem in stems for path in files)
 
+    candidates = [path for path in files if path.suffix.lower() == ".json" and path.stem not in stems]
+    # COCO's own download also holds captions and keypoints, in files of the same form.
+    documents = {}
+    for path in [path for path in candidates if path.name.startswith("instances")] or candidates:
+        try:
+            if document := read_document(path):
+                documents[path] = document
+        except InputError:
+            if not count(".txt") and not count(".xml"):  # else the labels are elsewhere, and this is a stray file
+                raise
+    if documents:
+        return read_coco(root, documents, images)
     if count(".xml") > count(".txt") or (not count(".txt") and any(path.suffix.lower() == ".xml" for path in files)):
         return read_voc(root, files)
     return read_yolo(layout_from_folder(root, files))

@@ -20,6 +20,11 @@ def read_yolo(layout: YoloLayout) -> Dataset:
     problems = layout.problems
     reader = RowReader(layout.names, problems, layout.keypoints)
     labels_for = cache(_label_files)
+
+    @cache
+    def numbering(folder: Path) -> list[int] | None:
+        return next((layout.numbering[home] for home in (folder, *folder.parents) if home in layout.numbering), None)
+
     unmatched: set[Path] = set()
     matched: set[Path] = set()
     splits: dict[str, list[Sample]] = {}
@@ -29,7 +34,9 @@ def read_yolo(layout: YoloLayout) -> Dataset:
             files = labels_for(image.parent)
             label_file = files.get(folded(image.stem)) or files.get(folded(image.name))  # a.txt, or a.jpg.txt
             try:
-                labels = reader.read(read_text(label_file), label_file) if label_file else []
+                labels = (
+                    reader.read(read_text(label_file), label_file, numbering(label_file.parent)) if label_file else []
+                )
             except InputError as error:  # as background, the image would teach that its objects are nothing
                 problems.append(Problem.from_error(label_file or image, error))
             else:

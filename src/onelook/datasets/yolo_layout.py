@@ -22,6 +22,7 @@ class YoloLayout(NamedTuple):
     names: list[str]  # empty when nothing names the classes
     images: dict[str, list[Path]]  # by split
     problems: list[Problem]
+    numbering: dict[Path, list[int]]  # for folders with a class list of their own: its ids -> those of `names`
     keypoints: bool = False  # the rows go on after the box
 
 
@@ -46,17 +47,16 @@ def layout_from_yaml(path: Path, config: dict[str, Any]) -> YoloLayout:
             problems += [] if listed else [Problem(path, None, fault)]
             images[str(split)] += listed
     if images and "test" not in images:  # exports often leave it out of the file
-        images["test"] = [
-            image
-            for folder in ("test/images", "images/test")
-            if (root / folder).is_dir()
-            for image in _images_in(root / folder)
-        ]
+        folders = filter(Path.is_dir, (root / "test/images", root / "images/test"))
+        named = {image for listed in images.values() for image in listed}
+        images["test"] = [image for folder in folders for image in _images_in(folder) if image not in named]
     names = _names_from_yaml(path, config) if config.get("names") else None
+    numbering: dict[Path, list[int]] = {}
     if not images or names is None:
         found_layout = layout_from_folder(root, list(walk_files(root)), images)
+        numbering = {} if names else found_layout.numbering
         images, problems, names = found_layout.images, problems + found_layout.problems, names or found_layout.names
-    return YoloLayout(root, names, images, problems, "kpt_shape" in config)
+    return YoloLayout(root, names, images, problems, numbering, "kpt_shape" in config)
 
 
 def layout_from_folder(root: Path, files: Sequence[Path], images: dict[str, list[Path]] | None = None) -> YoloLayout:
@@ -72,16 +72,15 @@ def layout_from_folder(root: Path, files: Sequence[Path], images: dict[str, list
         for path in filter(is_image, files):
             images[split_named_by(path.parent.relative_to(root)) or "train"].append(path)
 
-    name_files = [path for path in files if path.name.lower() in NAME_FILES or path.suffix == ".names"]
-    lists = {path: [line.strip() for line in read_text(path).strip().splitlines()] for path in name_files}
-    names = max(lists.values(), key=len, default=[])
-    for path, others in lists.items():
-        require(
-            others == names[: len(others)],
-            f"{path}: its classes differ from another class list in {root}, so the same number would mean two "
-            "things. Make the lists and their labels agree.",
-        )
-    return YoloLayout(root, [name for name in names if name], images, problems)
+    # LabelImg writes a class list into each folder, in the order in which the classes turned up there.
+    name_files = [path for name in NAME_FILES for path in files if path.name.lower() == name]
+    lists: dict[Path, list[str]] = {}
+    for path in name_files + [path for path in files if path.suffix == ".names"]:
+        lists.setdefault(path.parent, [line.strip() for line in read_text(path).splitlines() if line.strip()])
+    names = list(max(lists.values(), key=len, default=[]))
+    names += sorted({name for others in lists.values() for name in others} - set(names))
+    numbering = {folder: [names.index(name) for name in own] for folder, own in lists.items() if len(lists) > 1}
+    return YoloLayout(root, names, images, problems, numbering)
 
 
 def _images_in(folder: Path) -> list[Path]:

@@ -27,21 +27,22 @@ class RowReader:
         self._first_overhang = ""
         self.used: set[int] = set()
 
-    def read(self, text: str, path: Path) -> list[Label]:
+    def read(self, text: str, path: Path, numbering: Sequence[int] | None = None) -> list[Label]:
+        """`numbering` takes the file's class numbers to the data set's, if it has a class list of its own."""
         labels = []
         for line, row in enumerate(text.splitlines(), start=1):
             if words := _words(row):
                 self._rows += 1
                 try:
-                    labels.append(self._label(words, path, line))
+                    labels.append(self._label(words, path, line, numbering))
                 except InputError as error:
                     self._problems.append(Problem(path, line, f"{error} The row is left out."))
         return labels
 
-    def _label(self, words: list[str], path: Path, line: int) -> Label:
+    def _label(self, words: list[str], path: Path, line: int, numbering: Sequence[int] | None) -> Label:
         class_id, *values = map(to_number, words[:5] if self._keypoints else words)
         if math.isnan(class_id):
-            class_id = self._ids.get(words[0], math.nan)
+            class_id, numbering = self._ids.get(words[0], math.nan), None
         if len(values) == 5 and 0 <= values[4] <= 1:  # a prediction's score
             values.pop()
         if not (len(values) == 4 or (len(values) >= 6 and len(values) % 2 == 0)):
@@ -55,10 +56,12 @@ class RowReader:
                 Problem(path, line, f"{max(values):g} looks like pixels, not a fraction of the image.")
             )
             raise InputError(self._in_pixels[-1].message)
-        if not 0 <= class_id < (self._classes or 1000):
-            known = f"the classes are 0 to {self._classes - 1}" if self._classes else "no class list names it"
+        classes = len(numbering) if numbering else self._classes
+        if not 0 <= class_id < (classes or 1000):
+            known = f"the classes are 0 to {classes - 1}" if classes else "no class list names it"
             self._unknown.append((Problem(path, line, f"class {class_id} does not exist: {known}."), class_id))
             raise InputError(self._unknown[-1][0].message)
+        class_id = numbering[class_id] if numbering else class_id
         self.used.add(class_id)
 
         if len(values) > 4:
