@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, Progress, TextColumn
 
 from onelook.training.run import Epoch
 
@@ -19,7 +19,7 @@ class Display(ExitStack):
         super().__init__()
         self._epochs, self._start, self._left, self._ap = epochs, (0.0, -1.0), "?", ""
         console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
-        columns = (BarColumn(20), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
+        columns = (BarColumn(None), TextColumn("{task.description}", markup=False))
         self._bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
         self._task = self.enter_context(self._bar).add_task("decoding images", total=1)
         self._board = None
@@ -39,7 +39,7 @@ class Display(ExitStack):
 
     def epoch(self, row: Epoch) -> None:
         ap = "" if row.ap is None else f"AP {row.ap:.3f}  AP50 {row.ap50:.3f}  "
-        self._ap = ap or self._ap
+        self._ap = self._ap if row.ap is None else f"AP {row.ap:.3f}  "  # short, so that the bar fits 80 columns
         self._bar.console.print(self._line(row.epoch, [row.box_loss, row.class_loss, row.dfl_loss], ap))
         if self._board:
             for name, value in asdict(row).items():
@@ -47,5 +47,5 @@ class Display(ExitStack):
                     self._board.add_scalar(name, value, row.epoch)
 
     def _line(self, epoch: int, losses: list[float], ap: str) -> str:
-        terms = "box {:.3f}  class {:.3f}  dfl {:.3f}".format(*losses)
+        terms = "box {:.2f}  cls {:.2f}  dfl {:.2f}".format(*losses)
         return f"epoch {epoch}/{self._epochs}  {terms}  {ap}{self._left} left"
