@@ -27,7 +27,7 @@ def draw_boxes(image: Array, xyxy: Array, class_ids: Array, names: Sequence[str]
     for (x1, y1, x2, y2), class_id, _ in rows:
         cv2.rectangle(canvas, (x1, y1), (x2, y2), class_colour(class_id), max(2, size // 9))
     for (x1, y1, _, _), class_id, detail in rows:
-        parts = [*_drawable(names[class_id], class_id), detail]
+        parts = [*_drawable(names[class_id], class_id), *detail.split()]
         caption = np.hstack([_text(part, size, class_id) for part in parts])[:height, :width]
         left, top = max(0, min(x1, width - caption.shape[1])), max(0, y1 - len(caption))
         canvas[top : top + len(caption), left : left + caption.shape[1]] = caption

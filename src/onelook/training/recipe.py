@@ -49,8 +49,8 @@ def _auto(epochs: int, batch: int, images: int, fine_tuning: bool) -> dict[str, 
     steps = epochs * steps_per_epoch
     # 0 up to 30 passes over the data, 1 from 300: the more often an image is seen, the more it has to change.
     repetition = min(1.0, max(0.0, math.log10(epochs / 30)))
-    # The shorter the run, the further each step has to go.
-    haste = min(2.0, (1700 / steps) ** 0.35)
+    # The shorter the run, the further each step has to go. A run is not short if it sees its data 30 times.
+    haste = min(2.0, min(1700 / steps, max(1.0, 30 / epochs)) ** 0.35)
     lr = 0.0065 * (batch / 8) ** 0.25 * haste
     return {
         "optimizer": "muon",
