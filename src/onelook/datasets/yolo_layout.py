@@ -77,8 +77,8 @@ def layout_from_folder(root: Path, files: Sequence[Path], images: dict[str, list
     lists: dict[Path, list[str]] = {}
     for path in name_files + [path for path in files if path.suffix == ".names"]:
         lists.setdefault(path.parent, [line.strip() for line in read_text(path).splitlines() if line.strip()])
-    names = list(max(lists.values(), key=len, default=[]))
-    names += sorted({name for others in lists.values() for name in others} - set(names))
+    longest = max(lists.values(), key=len, default=list[str]())
+    names = longest + sorted({name for others in lists.values() for name in others} - set(longest))
     numbering = {folder: [names.index(name) for name in own] for folder, own in lists.items() if len(lists) > 1}
     return YoloLayout(root, names, images, problems, numbering)
 
