@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from onelook.datasets.dataset import Dataset as Dataset
     from onelook.datasets.dataset import Sample as Sample
     from onelook.datasets.load import load_dataset as load_dataset
-    from onelook.evaluation.metrics import Evaluation as Evaluation
+    from onelook.evaluation.result import Evaluation as Evaluation
     from onelook.inference.detector import Detector as Detector
     from onelook.shipping.export import export_model as export_model
     from onelook.training.run import Epoch as Epoch
@@ -24,7 +24,7 @@ _HOMES = {
     "Detections": "core.detections",
     "Detector": "inference.detector",
     "Epoch": "training.run",
-    "Evaluation": "evaluation.metrics",
+    "Evaluation": "evaluation.result",
     "InputError": "core.errors",
     "Run": "training.run",
     "Sample": "datasets.dataset",

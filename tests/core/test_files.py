@@ -4,8 +4,9 @@ import pytest
 from helpers import write
 
 from onelook import InputError
-from onelook.core.files import read_yaml, replacing, walk_files
 from onelook.core.parallel import ordered_map
+from onelook.core.reading import read_yaml, walk_files
+from onelook.core.writing import replacing
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

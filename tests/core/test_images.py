@@ -5,7 +5,8 @@ from helpers import orientation, picture, write
 from PIL import Image, ImageOps
 
 from onelook import InputError
-from onelook.core.images import from_array, from_pillow, read_for_size, read_header, read_image
+from onelook.core.images import from_pillow, read_for_size, read_header, read_image
+from onelook.core.rgb import from_array
 
 RAMP = np.linspace(0, 255, 40 * 60 * 3).round().astype(np.uint8).reshape(40, 60, 3)
 

@@ -10,7 +10,7 @@ from pycocotools.cocoeval import COCOeval
 
 from onelook import Dataset, Detector, InputError, Sample, load_dataset
 from onelook.core.boxes import to_xywh
-from onelook.evaluation.metrics import Benchmark
+from onelook.evaluation.benchmark import Benchmark
 from onelook.evaluation.mistakes import find_mistakes
 
 

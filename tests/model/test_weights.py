@@ -14,7 +14,6 @@ from torch import nn
 from onelook import InputError
 from onelook.core import limits
 from onelook.core.metadata import Metadata
-from onelook.model import weights
 from onelook.model.architecture import SCALES, Architecture
 from onelook.model.network import Network
 from onelook.model.ultralytics import LAYERS
@@ -103,7 +102,7 @@ def test_the_unpacked_size_is_limited(checkpoint, monkeypatch):
 
 
 def test_a_newer_format_asks_for_an_upgrade(monkeypatch):
-    monkeypatch.setattr(weights, "FORMAT_VERSION", 0)
+    monkeypatch.setattr("onelook.model.storage.FORMAT_VERSION", 0)
     with pytest.raises(InputError, match="Upgrade"):
         load_model(FIXTURES / "run-v1/best.safetensors")
 

@@ -7,7 +7,7 @@ import pytest
 from helpers import detections, picture, random_boxes
 
 from onelook import Dataset, Sample
-from onelook.evaluation.metrics import Benchmark
+from onelook.evaluation.benchmark import Benchmark
 from onelook.report.page import write_report
 
 

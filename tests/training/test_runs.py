@@ -14,7 +14,7 @@ from helpers import COMMAND, FIXTURES, TINY, flags, write
 
 import onelook
 from onelook import InputError
-from onelook.core.files import make_output_folder
+from onelook.core.writing import make_output_folder
 from onelook.model.weights import load_model
 from onelook.training.initial import initial_model
 from onelook.training.recipe import Job, complete

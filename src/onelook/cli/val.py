@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from onelook.core.console import format_table, note
-from onelook.core.files import make_output_folder, unused_name, write_atomically
+from onelook.core.writing import make_output_folder, unused_name, write_atomically
 from onelook.datasets.load import load_dataset
 from onelook.inference.detector import Detector
 

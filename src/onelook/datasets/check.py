@@ -11,12 +11,12 @@ import numpy as np
 
 from onelook.core.boxes import Array, sides
 from onelook.core.errors import InputError
-from onelook.core.files import read_bytes
 from onelook.core.images import read_for_size
 from onelook.core.limits import CHECKPOINT_BYTES
 from onelook.core.machine import cores
 from onelook.core.metadata import check_imgsz
 from onelook.core.parallel import ordered_map
+from onelook.core.reading import read_bytes
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.load import Data, load_dataset
 

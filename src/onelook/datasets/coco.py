@@ -12,7 +12,7 @@ import numpy as np
 from onelook.core import limits
 from onelook.core.boxes import Array
 from onelook.core.errors import InputError, place, require
-from onelook.core.files import read_text
+from onelook.core.reading import read_text
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.locate import ImageIndex
 from onelook.datasets.samples import Label, make_sample, refuse_fractions, to_number

@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from onelook.core.errors import InputError, require
-from onelook.core.files import read_yaml, walk_files
 from onelook.core.images import is_image
+from onelook.core.reading import read_yaml, walk_files
 from onelook.datasets.coco import read_coco, read_document
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.splits import SPLITS, hold_out_validation

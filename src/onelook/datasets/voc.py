@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 from onelook.core import limits
 from onelook.core.errors import InputError
-from onelook.core.files import read_bytes, read_text
 from onelook.core.images import is_image
+from onelook.core.reading import read_bytes, read_text
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.locate import ImageIndex, folded, parts_of
 from onelook.datasets.samples import Label, make_sample, refuse_fractions, to_number

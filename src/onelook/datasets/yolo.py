@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from onelook.core.errors import InputError
-from onelook.core.files import read_text
+from onelook.core.reading import read_text
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.locate import folded
 from onelook.datasets.samples import make_sample

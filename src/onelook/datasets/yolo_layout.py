@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from onelook.core import limits
 from onelook.core.errors import InputError, require
-from onelook.core.files import read_text, walk_files
 from onelook.core.images import is_image
+from onelook.core.reading import read_text, walk_files
 from onelook.datasets.dataset import Problem
 from onelook.datasets.locate import ImageIndex, locate
 from onelook.datasets.splits import SPELLINGS, split_named_by

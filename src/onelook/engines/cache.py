@@ -14,7 +14,7 @@ from pathlib import Path
 import platformdirs
 
 from onelook.core.errors import InputError
-from onelook.core.files import write_atomically
+from onelook.core.writing import write_atomically
 
 MAX_BYTES = 2 << 30
 

@@ -9,8 +9,8 @@ import numpy as np
 from onelook.core import limits
 from onelook.core.boxes import Array, from_centres
 from onelook.core.errors import InputError, require
-from onelook.core.files import read_bytes, read_yaml
 from onelook.core.metadata import Metadata
+from onelook.core.reading import read_bytes, read_yaml
 from onelook.engines.protocol import Candidates
 from onelook.engines.runtimes import import_openvino
 from onelook.engines.sessions import Session

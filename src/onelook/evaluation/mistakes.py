@@ -8,7 +8,7 @@ from onelook.core import boxes
 from onelook.core.boxes import Array
 from onelook.core.detections import Detections
 from onelook.datasets.dataset import Sample
-from onelook.evaluation.metrics import Evaluation
+from onelook.evaluation.result import Evaluation
 
 MATCH_IOU = 0.5
 

@@ -23,7 +23,7 @@ from onelook.model.source import find_model
 
 if TYPE_CHECKING:
     from onelook.datasets.load import Data
-    from onelook.evaluation.metrics import Evaluation
+    from onelook.evaluation.result import Evaluation
 
 SourceLike = ImageLike | int | Source
 
@@ -84,7 +84,7 @@ class Detector:
     def evaluate(self, data: "Data", split: str = "val") -> "Evaluation":
         """COCO's metrics on one split of a data set, or on "all" of it. Classes are matched by name."""
         from onelook.datasets.load import load_dataset
-        from onelook.evaluation.metrics import EVALUATION_CONF, Benchmark
+        from onelook.evaluation.benchmark import EVALUATION_CONF, Benchmark
 
         benchmark = Benchmark(load_dataset(data), split, self.names)
         rules = Rules(EVALUATION_CONF, self._pipeline.rules.iou, benchmark.model_classes, per_class=benchmark.most)

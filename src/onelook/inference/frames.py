@@ -10,7 +10,8 @@ from PIL import Image
 
 from onelook.core.boxes import Array
 from onelook.core.errors import InputError
-from onelook.core.images import from_array, from_pillow, read_for_size
+from onelook.core.images import from_pillow, read_for_size
+from onelook.core.rgb import from_array
 
 ImageLike = str | os.PathLike[str] | Image.Image | Array
 

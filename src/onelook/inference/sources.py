@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from onelook.core.errors import require
-from onelook.core.files import walk_files
 from onelook.core.images import is_image
+from onelook.core.reading import walk_files
 
 VIDEO_SUFFIXES = frozenset(".3gp .asf .avi .flv .h264 .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ts .webm .wmv".split())
 

@@ -14,7 +14,7 @@ from av.video.reformatter import VideoReformatter
 
 from onelook.core.boxes import Array
 from onelook.core.errors import InputError, require
-from onelook.core.images import turn_upright
+from onelook.core.rgb import turn_upright
 from onelook.inference.frames import Frame
 from onelook.inference.sources import Source
 

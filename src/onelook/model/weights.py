@@ -1,23 +1,20 @@
 """Weight files: safetensors with the architecture, class names and image size inside."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-import safetensors
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from onelook.core.errors import InputError, require
-from onelook.core.files import write_atomically
 from onelook.core.metadata import Metadata, check_imgsz
 from onelook.model.architecture import Architecture
 from onelook.model.network import Network
+from onelook.model.storage import store, stored
 from onelook.model.ultralytics import read_ultralytics
 
-FORMAT_VERSION = 1
+KIND = "onelook"
 
 
 class Model(NamedTuple):
@@ -26,14 +23,8 @@ class Model(NamedTuple):
 
 
 def save_model(model: Model, path: Path) -> None:
-    description = {
-        "format_version": FORMAT_VERSION,
-        "architecture": asdict(model.network.architecture),
-        **asdict(model.metadata),
-    }
-    tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in model.network.state_dict().items()}
-    # One entry, because safetensors writes several in a random order, and equal weights should be equal files.
-    write_atomically(path, safetensors.torch.save(tensors, {"onelook": json.dumps(description)}))
+    description = {"architecture": asdict(model.network.architecture), **asdict(model.metadata)}
+    store(path, KIND, description, model.network.state_dict())
 
 
 def load_model(path: Path) -> Model:
@@ -59,18 +50,7 @@ def load_model(path: Path) -> Model:
 
 
 def _read_own(path: Path) -> tuple[Architecture, Metadata, dict[str, Tensor]]:
-    try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            entries = file.metadata() or {}
-            require("onelook" in entries, f"{path}: this safetensors file is not a onelook model.")
-            description = json.loads(entries["onelook"])
-            require(
-                description["format_version"] <= FORMAT_VERSION,
-                f"{path}: a newer onelook wrote it (format {description['format_version']}). Upgrade onelook.",
-            )
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
+    with stored(path, KIND, "Give a run's best.safetensors or last.safetensors.") as (description, tensors):
         shape = description["architecture"]
         architecture = Architecture(**{**shape, "channels": tuple(shape["channels"])})
         return architecture, Metadata(tuple(map(str, description["names"])), description["imgsz"]), tensors
-    except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path}: cannot read the weights ({error}). The file is damaged or cut short.") from error

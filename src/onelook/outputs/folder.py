@@ -14,8 +14,9 @@ import cv2
 from onelook.core.boxes import Array
 from onelook.core.detections import Detections
 from onelook.core.errors import require
-from onelook.core.files import make_output_folder, read_text, unused_name
 from onelook.core.machine import cores
+from onelook.core.reading import read_text
+from onelook.core.writing import make_output_folder, unused_name
 from onelook.inference.sources import Source
 from onelook.outputs.tables import coco_results, csv_table
 

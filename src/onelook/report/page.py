@@ -7,9 +7,9 @@ import jinja2
 import numpy as np
 
 from onelook.core.boxes import Array
-from onelook.core.files import write_atomically
-from onelook.evaluation.metrics import Evaluation
+from onelook.core.writing import write_atomically
 from onelook.evaluation.mistakes import find_mistakes
+from onelook.evaluation.result import Evaluation
 from onelook.report import pictures
 from onelook.report.charts import confusion_table, line_chart
 

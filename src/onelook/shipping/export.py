@@ -6,30 +6,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-import torch
 
-from onelook.core import boxes
 from onelook.core.boxes import Array
 from onelook.core.errors import require
-from onelook.core.files import make_output_folder, unused_name
 from onelook.core.images import read_for_size
 from onelook.core.letterbox import Letterbox, round_up
 from onelook.core.options import build, refuse_unknown
+from onelook.core.writing import make_output_folder, unused_name
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.load import Data, load_dataset
-from onelook.engines.choose import open_engine
-from onelook.engines.pytorch import TorchEngine
 from onelook.engines.runtimes import import_nncf
 from onelook.graphs.sparse import sparse_graph
 from onelook.graphs.standard import standard_graph
 from onelook.inference.detector import Detector
-from onelook.inference.suppression import Rules, suppress
 from onelook.model.source import PUBLISHED, find_weights
-from onelook.model.weights import Model, load_model
+from onelook.model.weights import load_model
 from onelook.shipping.openvino import write_openvino
 from onelook.shipping.settings import ExportSettings
+from onelook.shipping.verify import require_same_answers
 
 CALIBRATION_IMAGES = 200
 
@@ -81,7 +76,7 @@ def export_model(
             )
         else:
             for form in forms:
-                _compare(form, source, settings, size)
+                require_same_answers(form, source, settings, size)
         if path.is_dir():  # and empty
             path.rmdir()
         draft.rename(path)
@@ -104,28 +99,3 @@ def _calibration_images(dataset: Dataset, imgsz: int, size: tuple[int, int] | No
     chosen = np.random.default_rng(0).permutation(len(samples))[:CALIBRATION_IMAGES]
     images = (read_for_size(samples[index].path, imgsz) for index in chosen)
     return [Letterbox.plan(header.width, header.height, imgsz, size).apply(pixels) for pixels, header in images]
-
-
-def _compare(path: Path, source: Model, settings: ExportSettings, size: tuple[int, int] | None) -> None:
-    """Every anchor's box and scores, in float32, on blotches of two shapes."""
-    engine, reference = open_engine(path, "cpu", "openvino", True), TorchEngine(source, torch.device("cpu"))
-    for shape in [size] if size else [(320, 192), (128, 256)]:
-        noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
-        image = cv2.resize(noise, shape, interpolation=cv2.INTER_CUBIC)[None]
-        found, wanted = engine(image, 0.0)[0], reference(image, 0.0)[0]
-        if settings.nms:  # each side's boxes, away from the threshold, must be among the other's
-            ours, theirs = (suppress(side, Rules(settings.conf, settings.iou)) for side in (found, wanted))
-            agrees = all(
-                (
-                    boxes.iou(one[0][one[1] > settings.conf + 0.01], other[0]).max(axis=1, initial=0)
-                    > settings.iou - 0.01
-                ).all()
-                for one, other in ((ours, theirs), (theirs, ours))
-            )
-        else:
-            agrees = (
-                found.scores.shape == wanted.scores.shape
-                and np.allclose(found.scores, wanted.scores, atol=2e-3)
-                and np.allclose(found.xyxy, wanted.xyxy, atol=0.25)
-            )
-        require(agrees, "The export does not give the model's answers, so nothing was saved. Please report this.")

@@ -15,7 +15,7 @@ from onelook.augment.catalogue import Catalogue
 from onelook.core.errors import needs_extra, require
 from onelook.datasets.dataset import Dataset
 from onelook.engines.pytorch import TorchEngine
-from onelook.evaluation.metrics import Evaluation
+from onelook.evaluation.result import Evaluation
 from onelook.inference.detector import Detector
 from onelook.model.devices import training_dtype
 from onelook.model.replay import Replay

@@ -11,9 +11,9 @@ from typing import Any
 import yaml
 
 from onelook.core.errors import InputError, require
-from onelook.core.files import make_output_folder, read_text, read_yaml, write_atomically
-
-FORMAT_VERSION = 1
+from onelook.core.reading import read_text, read_yaml
+from onelook.core.writing import make_output_folder, write_atomically
+from onelook.model.storage import FORMAT_VERSION
 
 
 @dataclass(frozen=True)
