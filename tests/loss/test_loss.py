@@ -9,7 +9,7 @@ from helpers import random_boxes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onelook.loss import assigner
+from onelook.loss import candidates
 from onelook.loss.assigner import Targets, assign
 from onelook.loss.ciou import ciou
 from onelook.loss.criterion import classification_loss, detection_loss
@@ -68,7 +68,7 @@ def plain_assignment(scores, predicted, points, class_ids, boxes, settings):
 
 @given(seeds, st.integers(0, 14), st.integers(1, 13))
 def test_assignment_equals_its_plain_twin(monkeypatch, seed, count, topk):
-    monkeypatch.setattr(assigner, "CHUNK", 84 * 5)  # several chunks
+    monkeypatch.setattr(candidates, "CHUNK", 84 * 5)  # several groups
     rng, anchors, settings = np.random.default_rng(seed), make_anchors(64, 64), LossSettings(topk=topk, beta=2.0)
     scores = torch.tensor(rng.random((2, 84, 3), np.float32))
     predicted = anchors.points.repeat(1, 2) + torch.tensor(rng.uniform(1, 20, (2, 84, 4)) * (-1, -1, 1, 1)).float()
@@ -81,6 +81,21 @@ def test_assignment_equals_its_plain_twin(monkeypatch, seed, count, topk):
         )
         torch.testing.assert_close(assigned.target_scores[image], wanted, atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(assigned.weight.sum(), assigned.target_scores.sum())
+
+
+@given(seeds, st.booleans())
+def test_searching_around_neighbours_equals_searching_everywhere(monkeypatch, seed, reach):
+    rng, anchors, settings = np.random.default_rng(seed), make_anchors(512, 512), LossSettings(reach=reach, tiny=8)
+    scores = torch.tensor(rng.random((2, 5376, 3), np.float32))
+    predicted = anchors.points.repeat(1, 2) + torch.tensor(rng.uniform(1, 40, (2, 5376, 4)) * (-1, -1, 1, 1)).float()
+    xyxy = np.r_[random_boxes(rng, 40, 512, 30), random_boxes(rng, 10, 512, 500), np.float32([[5, 100, 505, 103]])]
+    xyxy = xyxy[rng.integers(0, len(xyxy), 80)]  # with repeats, which tie
+    targets, results = targets_of(rng.integers(0, 2, 80), rng.integers(0, 3, 80), xyxy, 3), []
+    for neighbours in (3, 1000):
+        monkeypatch.setattr(candidates, "NEIGHBOURS", neighbours)
+        results.append(assign(scores, predicted, anchors, targets, settings).target_scores)
+    assert results[0].any()
+    torch.testing.assert_close(*results)
 
 
 @given(st.floats(20, 620), st.floats(4, 20))

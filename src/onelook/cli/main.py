@@ -1,5 +1,6 @@
 """The `onelook` command: runs one subcommand, and turns failures into a message and an exit status."""
 
+import errno
 import io
 import os
 import signal
@@ -9,7 +10,7 @@ from importlib import import_module
 
 from onelook.cli.parser import make_parser
 from onelook.core.console import note
-from onelook.core.errors import InputError
+from onelook.core.errors import InputError, is_out_of_memory
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -25,12 +26,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         note(f"onelook: {error}")
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # the reader has seen enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except OSError as error:
+        # The reader has seen enough, as `head` does. Windows calls that an invalid argument.
+        if isinstance(error, BrokenPipeError) or (os.name, error.errno, error.filename) == ("nt", errno.EINVAL, None):
+            for stream in (sys.stdout, sys.stderr):  # else the interpreter fails again, flushing them on its way out
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+            return 141
         note(f"onelook: {error.filename or 'cannot read or write a file'}: {error.strerror or error}.")
-    except MemoryError:
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
         note("onelook: there is not enough memory. Lower imgsz or batch, or use --tile for large images.")
     finally:
         signal.signal(signal.SIGTERM, before)

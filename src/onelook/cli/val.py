@@ -11,7 +11,7 @@ from onelook.inference.detector import Detector
 
 
 def run(data: str, model: str, split: str = "val", out: str = "", json: bool = False, **options: Any) -> None:
-    detector, dataset = Detector(model, **options), load_dataset(data)
+    detector, dataset = Detector(model, **options), load_dataset(data, only=split)
     folder = make_output_folder(Path(out)) if out else None
     for remark in dataset.remarks():
         note(remark)

@@ -28,3 +28,16 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs the package {error.name}. "
             f'Install it by running this in the onelook checkout: pip install ".[{extra}]"'
         ) from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch on a CPU, OpenCV and the engines have no exception for it, only these words."""
+    signs = (
+        "DefaultCPUAllocator",
+        "out of memory",
+        "Insufficient memory",
+        "Failed to allocate",
+        "bad_alloc",
+        "bad allocation",
+    )
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)

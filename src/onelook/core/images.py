@@ -1,5 +1,6 @@
 """Image files as upright 8-bit RGB. Training and prediction both read through here."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from onelook.core import limits
 from onelook.core.boxes import Array
-from onelook.core.errors import InputError, require
+from onelook.core.errors import InputError, is_out_of_memory, require
 from onelook.core.rgb import Turn, from_array, turn_upright
 
 IMAGE_SUFFIXES = frozenset(
@@ -24,6 +25,8 @@ REDUCTIONS = {8: cv2.IMREAD_REDUCED_GRAYSCALE_8, 4: cv2.IMREAD_REDUCED_GRAYSCALE
 EXIF_ORIENTATION = 0x0112
 # The turn for each EXIF orientation.
 TURNS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+_READERS_LOCK = threading.Lock()
+_READERS: list[int | None] = []  # for each image that is open, the setting from before it
 
 
 class Header(NamedTuple):
@@ -92,14 +95,28 @@ def _header(image: Image.Image) -> Header:
 def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     too_large = f"{path}: the image is over the limit of {limits.IMAGE_PIXELS:,} pixels. Cut it into parts."
     try:
-        with Image.open(path, formats=FORMATS) as image:
+        with _our_pixel_limit(), Image.open(path, formats=FORMATS) as image:
             require(image.width * image.height <= limits.IMAGE_PIXELS, too_large)
             yield image
     except InputError:
         raise
-    except Image.DecompressionBombError as error:
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(too_large) from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path}: this is not an image that can be read. Save it as JPEG or PNG.") from error
     except Exception as error:  # decoders raise many types on damaged files
-        raise InputError(f"{path}: cannot read the image ({getattr(error, 'strerror', None) or error}).") from error
+        cause = "not enough memory" if is_out_of_memory(error) else getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot read the image ({cause}).") from error
+
+
+@contextmanager
+def _our_pixel_limit() -> Iterator[None]:
+    """Pillow warns from 89 megapixels and refuses from 179. The setting is global, so the last reader restores it."""
+    with _READERS_LOCK:
+        _READERS.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS)
+    try:
+        yield
+    finally:
+        with _READERS_LOCK:
+            Image.MAX_IMAGE_PIXELS = _READERS.pop()

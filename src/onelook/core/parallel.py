@@ -1,8 +1,10 @@
 """Threads for work that releases the interpreter lock: decoding, resizing, inference, encoding."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -31,3 +33,42 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item], worke
                 yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def newest(items: Generator[Item]) -> Generator[Item]:
+    """A thread keeps drawing from `items`, so that they never back up. Those that nobody took in time are dropped."""
+    changed, stop = threading.Condition(), threading.Event()
+    latest: list[Item] = []
+    ending: list[Exception | None] = []
+
+    def pump() -> None:
+        failure = None
+        try:
+            with closing(items):
+                for item in items:
+                    if stop.is_set():
+                        break
+                    with changed:
+                        latest[:] = [item]
+                        changed.notify()
+        except Exception as error:  # raised again in the consumer's thread
+            failure = error
+        with changed:
+            ending.append(failure)
+            changed.notify()
+
+    thread = threading.Thread(target=pump, daemon=True)
+    thread.start()
+    try:
+        while True:
+            with changed:
+                changed.wait_for(lambda: latest or ending)
+                if not latest:
+                    break
+                item = latest.pop()
+            yield item
+    finally:
+        stop.set()
+        thread.join(1)
+    if ending[0]:
+        raise ending[0]

@@ -1,6 +1,7 @@
 """Finding users' files, and reading them within limits."""
 
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ from onelook.core.errors import InputError, place, require
 
 def read_bytes(path: Path, limit: int) -> bytes:
     try:
-        require(path.stat().st_size <= limit, f"{path}: the file is over the limit of {limit // limits.MIB} MiB.")
+        status = path.stat()
+        require(stat.S_ISREG(status.st_mode), f"{path}: this is not an ordinary file.")  # a device has no end
+        require(status.st_size <= limit, f"{path}: the file is over the limit of {limit // limits.MIB} MiB.")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot read it ({error.strerror}).") from error
@@ -32,10 +35,7 @@ def read_yaml(path: Path, *, typed: bool = False) -> dict[str, Any]:
 
     text = read_text(path, limits.YAML_BYTES)
     try:
-        depth = 0
-        for event in yaml.parse(text, yaml.BaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            require(depth <= limits.YAML_DEPTH, f"{path}: nested deeper than the limit of {limits.YAML_DEPTH} levels.")
+        _check_yaml_size(text, path)
         document = yaml.load(text, yaml.SafeLoader if typed else yaml.BaseLoader)
     except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
@@ -46,6 +46,24 @@ def read_yaml(path: Path, *, typed: bool = False) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError(f"{path}: expected lines of the form `key: value`.")
     return document
+
+
+def _check_yaml_size(text: str, path: Path) -> None:
+    """Aliases of aliases let a few lines stand for billions of values."""
+    import yaml
+
+    values, opened, sizes = 0, [], dict[str | None, int]()
+    for event in yaml.parse(text, yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > limits.NESTING:
+            raise InputError(f"{path}: nested deeper than the limit of {limits.NESTING} levels.")
+        if values > limits.YAML_VALUES:
+            raise InputError(f"{path}: it stands for more than the limit of {limits.YAML_VALUES:,} values.")
 
 
 def walk_files(root: Path) -> Iterator[Path]:

@@ -32,16 +32,21 @@ def read_document(path: Path) -> dict[str, Any] | None:
     return document if is_coco else None
 
 
-def read_coco(root: Path, documents: dict[Path, dict[str, Any]], images: Sequence[Path]) -> Dataset:
+def read_coco(root: Path, documents: dict[Path, dict[str, Any]], images: Sequence[Path], only: str | None) -> Dataset:
     dataset = Dataset(root, "COCO", [], {}, [])
     index = ImageIndex(root, images)
     named = {path: index.split_of(path) or split_named_by(PurePath(path.name)) for path in documents}
-    for path in sorted(documents, key=lambda path: named[path] != "train"):  # the training file orders the classes
+    only = only if only in named.values() else None
+    # The training file orders the classes, and the file that is evaluated on has the last word on their ids.
+    for path in sorted(documents, key=lambda path: (named[path] != "train", named[path] == (only or "val"))):
         if named[path] is None and "train" in named.values():
             dataset.notes.append(f"{path} is not used: its name does not say which split it is.")
             continue
         try:
-            samples = _read_file(path, documents[path], index, dataset)
+            class_of = _register_classes(documents[path], dataset)
+            if only and named[path] != only:
+                continue
+            samples = _read_file(path, documents[path], class_of, index, dataset)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             fault = f"an entry has no {error}" if isinstance(error, KeyError) else f"an entry is malformed: {error}"
             raise InputError(f"{path}: this is not a valid COCO file ({fault}). Export it again.") from error
@@ -49,8 +54,9 @@ def read_coco(root: Path, documents: dict[Path, dict[str, Any]], images: Sequenc
     return dataset
 
 
-def _read_file(path: Path, document: dict[str, Any], index: ImageIndex, dataset: Dataset) -> list[Sample]:
-    class_of = _register_classes(document, dataset)
+def _read_file(
+    path: Path, document: dict[str, Any], class_of: dict[str, int], index: ImageIndex, dataset: Dataset
+) -> list[Sample]:
     known_images = {str(image["id"]) for image in document["images"]}  # as text: scripts mix 7 and "7"
     require(len(known_images) == len(document["images"]), f"{path}: two images share an id. Give each its own.")
     labels: dict[str, list[Label]] = defaultdict(list)
@@ -96,7 +102,7 @@ def _register_classes(document: dict[str, Any], dataset: Dataset) -> dict[str, i
         if name not in class_ids:
             class_ids[name] = len(dataset.names)
             dataset.names.append(name)
-        dataset.category_ids[name] = category["id"]  # the last file read is one that is evaluated on
+        dataset.category_ids[name] = category["id"]
         class_of[str(category["id"])] = class_ids[name]
     return class_of
 

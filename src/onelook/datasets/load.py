@@ -19,13 +19,17 @@ YAML_SUFFIXES = (".yaml", ".yml")
 Data = Dataset | str | os.PathLike[str]
 
 
-def load_dataset(data: Data) -> Dataset:
-    """Reads a folder, a `data.yaml` or a COCO JSON file in place. Nothing is written, converted or cached."""
+def load_dataset(data: Data, *, only: str | None = None) -> Dataset:
+    """Reads a folder, a `data.yaml` or a COCO JSON file in place. Nothing is written, converted or cached.
+
+    `only` names the one split that is needed, so that others may be left unread.
+    """
     if isinstance(data, Dataset):
         return data
     path = Path(os.path.abspath(os.path.expanduser(data)))  # not resolved: labels lie beside a link, not its target
     require(os.path.exists(path), f"{data}: there is no such file or folder. Give a data set's folder or data.yaml.")
-    dataset = _read_folder(path) if path.is_dir() else _read_file(path)
+    only = only if only in ("val", "test") else None  # what is left of "train" depends on whether there is a "val"
+    dataset = _read_folder(path, only) if path.is_dir() else _read_file(path, only)
 
     for name in SPLITS:  # in this order, and without empty ones
         if samples := dataset.splits.pop(name, None):
@@ -36,9 +40,9 @@ def load_dataset(data: Data) -> Dataset:
     return replace(dataset, source=path)
 
 
-def _read_file(path: Path) -> Dataset:
+def _read_file(path: Path, only: str | None) -> Dataset:
     if path.suffix.lower() in YAML_SUFFIXES:
-        return read_yolo(layout_from_yaml(path, read_yaml(path)))
+        return read_yolo(layout_from_yaml(path, read_yaml(path)), only)
     require(path.suffix.lower() == ".json", f"{path}: give a data set's folder, its data.yaml or its COCO JSON file.")
     if (document := read_document(path)) is None:
         raise InputError(f"{path}: this is not a COCO file, which has lists of images, annotations and categories.")
@@ -46,13 +50,15 @@ def _read_file(path: Path) -> Dataset:
     if not (images := list(filter(is_image, walk_files(root)))):  # COCO keeps annotations/ beside the images
         root = root.parent
         images = list(filter(is_image, walk_files(root)))
-    return read_coco(root, {path: document}, images)
+    return read_coco(root, {path: document}, images, only)
 
 
-def _read_folder(root: Path) -> Dataset:
+def _read_folder(root: Path, only: str | None) -> Dataset:
+    if config := _find_yaml(root, [root / "data.yaml"] if (root / "data.yaml").is_file() else []):  # spares the walk
+        return _read_file(config, only)
     files = list(walk_files(root))
     if config := _find_yaml(root, files):
-        return _read_file(config)
+        return _read_file(config, only)
     images = list(filter(is_image, files))
     require(images, f"{root}: there are no images in this folder. Give the folder that holds images and labels.")
 
@@ -72,10 +78,10 @@ def _read_folder(root: Path) -> Dataset:
             if not count(".txt") and not count(".xml"):  # else the labels are elsewhere, and this is a stray file
                 raise
     if documents:
-        return read_coco(root, documents, images)
+        return read_coco(root, documents, images, only)
     if count(".xml") > count(".txt") or (not count(".txt") and any(path.suffix.lower() == ".xml" for path in files)):
         return read_voc(root, files)
-    return read_yolo(layout_from_folder(root, files))
+    return read_yolo(layout_from_folder(root, files), only)
 
 
 def _find_yaml(root: Path, files: Sequence[Path]) -> Path | None:

@@ -1,10 +1,12 @@
 """Finds the files that a data set names, even when the names were written on another computer."""
 
+import heapq
 import operator
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, lru_cache
 from itertools import takewhile
 from pathlib import Path, PurePath, PureWindowsPath
 from urllib.parse import unquote
@@ -25,61 +27,81 @@ def parts_of(written: str) -> tuple[str, ...]:
 
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
     """The path as written, or else its longest ending that exists under one of `bases`."""
-    if "\0" in written:
-        return None
-    literal, parts = Path(os.path.expanduser(written.strip().replace("\\", "/"))), parts_of(written)
+    found = None if "\0" in written else next(filter(os.path.exists, _readings(written, bases)), None)
+    return Path(os.path.abspath(found)) if found else None
+
+
+def _readings(written: str, bases: Sequence[Path]) -> Iterator[str]:
+    literal, parts = os.path.expanduser(written.strip().replace("\\", "/")), parts_of(written)
+    if parts and os.path.isabs(literal):  # a lone slash does not mean the whole disk
+        yield literal
     # Roboflow writes `../train` for a folder beside the YAML file, so inside comes before outside.
-    candidates = [literal] if literal.is_absolute() and parts else []  # a lone slash does not mean the whole disk
-    candidates += [base.joinpath(*parts) for base in bases] + [base / literal for base in bases]
+    yield from (os.path.join(base, *parts) for base in bases)
+    yield from (os.path.join(base, literal) for base in bases)
     split = split_named_by(PurePath(*parts[-2:]))
     for start in range(1, len(parts)):
         if split_named_by(PurePath(*parts[start:][-2:])) == split:  # `valid/images` must not shrink to `images`
-            candidates += [base.joinpath(*parts[start:]) for base in bases]
-    return next((Path(os.path.abspath(path)) for path in candidates if os.path.exists(path)), None)
+            yield from (os.path.join(base, *parts[start:]) for base in bases)
+
+
+Parts = tuple[str, ...]
+Fit = tuple[int, bool, int]
 
 
 class ImageIndex:
     """The images under a data set's folder, by name."""
 
     def __init__(self, root: Path, images: Iterable[Path]) -> None:
-        self._root = root
-        self._by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._depth = len(root.parts)
+        self._by_stem: dict[str, list[tuple[str, int, Path]]] = defaultdict(list)  # name, folder's number, path
+        numbers: dict[Parts, int] = {}
         for image in images:
-            self._by_stem[folded(image.stem)].append(image)
+            folder = numbers.setdefault(image.parts[:-1], len(numbers))
+            self._by_stem[folded(image.stem)].append((folded(image.name), folder, image))
+        self._folders = list(numbers)
+        # Frames of many videos share their names, and what tells them apart is the same for a whole folder.
+        self._judge = lru_cache(maxsize=256)(self._make_judge)
 
     def find(self, written: str, label_file: Path, *, any_suffix: bool = False) -> Path | None:
         """Among images of that name: the one whose folders match best, then the one nearest to the label file."""
         for spelling in dict.fromkeys((written, unquote(written))):  # Label Studio writes URLs
-            parts = [folded(part) for part in parts_of(spelling)] or [""]
-            candidates = self._by_stem.get(PurePath(parts[-1]).stem, [])
-            candidates = [path for path in candidates if any_suffix or folded(path.name) == parts[-1]]
-            if candidates and (found := self._best(candidates, parts, label_file)):
-                return found
+            *folders, wanted = [folded(part) for part in parts_of(spelling)] or [""]
+            fit_of = self._judge(tuple(reversed(folders)), label_file.parts[:-1], self.split_of(label_file))
+            candidates = [
+                (fit, name == wanted, path)
+                for name, folder, path in self._by_stem.get(os.path.splitext(wanted)[0], ())
+                if (any_suffix or name == wanted) and (fit := fit_of(folder))
+            ]
+            best = heapq.nlargest(2, candidates, key=operator.itemgetter(0, 1))
+            if len(best) == 1 or (best and best[0][:2] > best[1][:2]):  # a guess would put boxes on the wrong picture
+                return best[0][2]
         return None
 
-    def _best(self, candidates: list[Path], parts: list[str], label_file: Path) -> Path | None:
-        folder_split, file_split = self.split_of(label_file.parent), self.split_of(label_file)
-        if folder_split:  # labels in valid/ never describe an image in train/
-            candidates = [path for path in candidates if self.split_of(path.parent) in (folder_split, None)]
-        if len(candidates) < 2:
-            return next(iter(candidates), None)
+    def split_of(self, path: Path) -> str | None:
+        return self._split_in(path.parts)
 
-        def fit(path: Path) -> tuple[int, bool, int, bool]:
-            folders = [folded(part) for part in reversed(path.parts[:-1])]
+    def _split_in(self, parts: Parts) -> str | None:
+        return split_named_by("/".join(parts[self._depth :]))
+
+    def _make_judge(self, written: Parts, label_folder: Parts, label_split: str | None) -> Callable[[int], Fit | None]:
+        """How well each folder suits a name that has the folders `written`, innermost first. None if not at all."""
+        home_split = self._split_in(label_folder)
+
+        @cache
+        def fit(number: int) -> Fit | None:
+            folder = self._folders[number]
+            split = self._split_in(folder)
+            if home_split and split and split != home_split:  # labels in valid/ never describe an image in train/
+                return None
             return (
-                _in_common(folders, parts[-2::-1]),
-                self.split_of(path.parent) == file_split,
-                _in_common(path.parts, label_file.parts),
-                folded(path.name) == parts[-1],
+                _in_common(map(folded, reversed(folder)), written),
+                split == label_split,
+                _in_common(folder, label_folder),
             )
 
-        best, second = sorted(candidates, key=fit, reverse=True)[:2]
-        return best if fit(best) > fit(second) else None  # a guess would put boxes on the wrong picture
-
-    def split_of(self, path: Path) -> str | None:
-        return split_named_by(PurePath(*path.parts[len(self._root.parts) :]))
+        return fit
 
 
-def _in_common(first: Sequence[str], second: Sequence[str]) -> int:
+def _in_common(first: Iterable[str], second: Iterable[str]) -> int:
     """How many names both start with."""
     return sum(takewhile(bool, map(operator.eq, first, second)))

@@ -38,10 +38,7 @@ def make_sample(
 
     `stated_size` is the (width, height) that the labels were drawn on, or None when they are fractions.
     """
-    require(
-        len(labels) <= limits.BOXES_PER_IMAGE,
-        f"{source}: {image.name} has more than the limit of {limits.BOXES_PER_IMAGE:,} boxes. Cut it into parts.",
-    )
+    require_box_limit(len(labels), image, source)
     try:
         header = read_header(image)
     except InputError as error:
@@ -51,34 +48,44 @@ def make_sample(
 
     stated = np.array([label.xyxy for label in labels], float).reshape(-1, 2, 2)
     finite = (np.abs(stated) < 1e9).all(axis=(1, 2))
-    moved = np.where(finite[:, None, None], stated, 0) @ matrix + shift
-    xyxy = boxes.clip(boxes.enclosing(moved), header.width, header.height).astype(np.float32)
-    usable = (boxes.sides(xyxy) > 0).all(axis=1)
-    for row in np.flatnonzero(~usable).tolist():
-        has_area = (moved[row, 0] != moved[row, 1]).all()
-        fault = "lies outside the image" if has_area else "has no area" if finite[row] else "has unusable numbers"
-        problems.append(Problem(source, labels[row].line, f"{labels[row].name} {fault}, and is left out."))
+    stated[~finite] = 0
+    moved = stated @ matrix + shift  # (N, 2, 2): two opposite corners
+    xyxy = np.minimum(np.maximum(np.sort(moved, axis=1), 0), header[:2]).reshape(-1, 4).astype(np.float32)
+    usable = (boxes.sides(xyxy).min(axis=1) > 0).tolist()
 
-    crowd = np.array([label.crowd for label in labels], bool)
-    class_ids = np.array([label.class_id for label in labels], np.int64)
-    kept = usable & ~crowd
-    objects = [label for label, keep in zip(labels, kept, strict=True) if keep]
-    polygons = tuple(tuple((part @ matrix + shift).astype(np.float32) for part in label.polygons) for label in objects)
-    areas = None
-    if objects and all(label.area for label in objects):
-        areas = np.array([label.area for label in objects]) * abs(np.linalg.det(matrix))
+    objects, crowds = list[int](), list[int]()
+    for row, label in enumerate(labels):
+        if usable[row]:
+            (crowds if label.crowd else objects).append(row)
+        else:
+            has_area = (moved[row, 0] != moved[row, 1]).all()
+            fault = "lies outside the image" if has_area else "has no area" if finite[row] else "has unusable numbers"
+            problems.append(Problem(source, label.line, f"{label.name} {fault}, and is left out."))
+
+    def rows(chosen: list[int]) -> tuple[Array, Array]:
+        return xyxy.take(chosen, axis=0), np.array([labels[row].class_id for row in chosen], np.int64)
+
+    polygons, areas = [labels[row].polygons for row in objects], [labels[row].area for row in objects]
     return Sample(
         image,
         header.width,
         header.height,
-        xyxy[kept],
-        class_ids[kept],
-        polygons if any(polygons) else (),
-        areas,
-        xyxy[usable & crowd],
-        class_ids[usable & crowd],
+        *rows(objects),
+        tuple(_moved(parts, matrix, shift) for parts in polygons) if any(polygons) else (),
+        np.array(areas) * abs(np.linalg.det(matrix)) if areas and all(areas) else None,
+        *rows(crowds),
         image_id,
     )
+
+
+def require_box_limit(count: int, image: Path, source: Path) -> None:
+    if count > limits.BOXES_PER_IMAGE:
+        limit = f"the limit of {limits.BOXES_PER_IMAGE:,} boxes"
+        raise InputError(f"{source}: {image.name} has more than {limit}. Cut it into parts.")
+
+
+def _moved(parts: tuple[Array, ...], matrix: Array, shift: Array) -> tuple[Array, ...]:
+    return tuple((part @ matrix + shift).astype(np.float32) for part in parts)
 
 
 def _to_upright_pixels(

@@ -15,7 +15,7 @@ SPELLINGS = {
 VAL_SHARE = 0.2
 
 
-def split_named_by(path: PurePath) -> str | None:
+def split_named_by(path: PurePath | str) -> str | None:
     """The split in a path such as `valid/images` or `instances_train2017.json`. The innermost name counts."""
     words = re.findall("[a-z]+", str(path).lower())
     return next((SPELLINGS[word] for word in reversed(words) if word in SPELLINGS), None)

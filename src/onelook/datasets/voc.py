@@ -1,5 +1,6 @@
 """Pascal VOC data sets: one XML file for each image."""
 
+import io
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 from xml.etree import ElementTree
@@ -63,10 +64,15 @@ def read_voc(root: Path, files: Sequence[Path]) -> Dataset:
 
 
 def _parse(path: Path) -> ElementTree.Element:
+    content, depth = io.BytesIO(read_bytes(path, limits.LABEL_FILE_BYTES).lstrip()), 0
     try:  # expat itself bounds the expansion of entities, and fetches nothing
-        return ElementTree.fromstring(read_bytes(path, limits.LABEL_FILE_BYTES).lstrip())
+        for event, element in ElementTree.iterparse(content, ("start", "end")):  # noqa: B007 (the root ends last)
+            depth += 1 if event == "start" else -1
+            if depth > limits.NESTING:
+                raise InputError(f"{path}: nested deeper than the limit of {limits.NESTING} levels.")
     except (ElementTree.ParseError, LookupError, ValueError) as error:
         raise InputError(f"{path}: this is not valid XML ({error}).") from error
+    return element
 
 
 def _sample(

@@ -1,5 +1,6 @@
 """YOLO data sets: one text file of labels for each image."""
 
+import os
 from functools import cache
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from onelook.core.errors import InputError
 from onelook.core.reading import read_text
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.locate import folded
-from onelook.datasets.samples import make_sample
+from onelook.datasets.samples import make_sample, require_box_limit
 from onelook.datasets.splits import SPELLINGS
 from onelook.datasets.yolo_layout import NAME_FILES, YoloLayout
 from onelook.datasets.yolo_rows import RowReader
@@ -16,41 +17,41 @@ IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 LABEL_FOLDERS = ("labels", "Labels", "LABELS", "label", "annotations", "Annotations")
 
 
-def read_yolo(layout: YoloLayout) -> Dataset:
+def read_yolo(layout: YoloLayout, only: str | None = None) -> Dataset:
+    if only and layout.names and layout.images.get(only):  # without names, every file has a say in the classes
+        layout = layout._replace(images={only: layout.images[only]})
     problems = layout.problems
     reader = RowReader(layout.names, problems, layout.keypoints)
-    labels_for = cache(_label_files)
+    labels_for: dict[str, dict[str, Path]] = {}  # by folder of images
 
     @cache
     def numbering(folder: Path) -> list[int] | None:
         return next((layout.numbering[home] for home in (folder, *folder.parents) if home in layout.numbering), None)
 
-    unmatched: set[Path] = set()
     matched: set[Path] = set()
     splits: dict[str, list[Sample]] = {}
     for split, images in layout.images.items():
         splits[split] = []
         for image in dict.fromkeys(images):
-            files = labels_for(image.parent)
+            if (folder := os.path.dirname(image)) not in labels_for:
+                labels_for[folder] = _label_files(image.parent)
+            files = labels_for[folder]
             label_file = files.get(folded(image.stem)) or files.get(folded(image.name))  # a.txt, or a.jpg.txt
+            matched.add(label_file or image)
             try:
-                labels = (
-                    reader.read(read_text(label_file), label_file, numbering(label_file.parent)) if label_file else []
-                )
+                rows = read_text(label_file).splitlines() if label_file else []
             except InputError as error:  # as background, the image would teach that its objects are nothing
                 problems.append(Problem.from_error(label_file or image, error))
-            else:
-                if sample := make_sample(image, labels, label_file or image, problems, stated_size=None):
-                    splits[split].append(sample)
-            matched.add(label_file or image)
+                continue
+            source = label_file or image
+            require_box_limit(len(rows) - rows.count(""), image, source)  # before the time is spent on them
+            labels = reader.read(rows, source, numbering(source.parent) if layout.numbering else None)
+            if sample := make_sample(image, labels, source, problems, stated_size=None):
+                splits[split].append(sample)
     reader.refuse_ruinous_mistakes()
 
-    for folder in {image.parent for images in layout.images.values() for image in images}:
-        present = {
-            folded(name) for path in folder.iterdir() if path.suffix != ".txt" for name in (path.stem, path.name)
-        }
-        unmatched |= {path for stem, path in labels_for(folder).items() if stem not in present}
-    problems += [Problem(path, None, "no image has this label file's name.") for path in sorted(unmatched - matched)]
+    orphans = {path for folder, files in labels_for.items() for path in _without_image(files, folder)} - matched
+    problems += [Problem(path, None, "no image has this label file's name.") for path in sorted(orphans)]
 
     dataset = Dataset(layout.root, "YOLO", layout.names, splits, problems)
     if not layout.names and reader.used:
@@ -71,12 +72,18 @@ def _label_files(image_folder: Path) -> dict[str, Path]:
     folders += [image_folder, *(image_folder / labels for labels in LABEL_FOLDERS)]
     folders += [image_folder.parent / "labels" / image_folder.name]
     for folder in filter(Path.is_dir, folders):
-        if files := {folded(path.stem): path for path in sorted(folder.iterdir()) if _is_label_file(path)}:
+        if files := {folded(name[:-4]): folder / name for name in sorted(os.listdir(folder)) if _is_label_file(name)}:
             return files
     return {}
 
 
-def _is_label_file(path: Path) -> bool:
-    name = path.name.lower()
+def _without_image(label_files: dict[str, Path], image_folder: str) -> list[Path]:
+    names = {folded(name) for name in os.listdir(image_folder) if not name.endswith(".txt")}
+    names |= {os.path.splitext(name)[0] for name in names}
+    return [path for stem, path in label_files.items() if stem not in names]
+
+
+def _is_label_file(name: str) -> bool:
+    name = name.lower()
     is_other = name in NAME_FILES or name.startswith((".", "readme", "license")) or name[:-4] in SPELLINGS
     return name.endswith(".txt") and not is_other

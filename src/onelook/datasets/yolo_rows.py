@@ -1,7 +1,6 @@
 """YOLO label text: `class cx cy w h`, or `class x1 y1 x2 y2 x3 y3 ...` for a polygon, in fractions of the image."""
 
 import math
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from onelook.datasets.dataset import Problem
 from onelook.datasets.samples import Label, to_number
 
 LARGEST_FRACTION = 2.0  # boxes may hang over the border; beyond this the numbers are in another unit
+SEPARATORS = str.maketrans(dict.fromkeys(";\"'[]()\ufeff", " "))
 
 
 class RowReader:
@@ -27,10 +27,10 @@ class RowReader:
         self._first_overhang = ""
         self.used: set[int] = set()
 
-    def read(self, text: str, path: Path, numbering: Sequence[int] | None = None) -> list[Label]:
+    def read(self, rows: Sequence[str], path: Path, numbering: Sequence[int] | None = None) -> list[Label]:
         """`numbering` takes the file's class numbers to the data set's, if it has a class list of its own."""
         labels = []
-        for line, row in enumerate(text.splitlines(), start=1):
+        for line, row in enumerate(rows, start=1):
             if words := _words(row):
                 self._rows += 1
                 try:
@@ -104,8 +104,7 @@ class RowReader:
 
 def _words(row: str) -> list[str]:
     """Spaces, tabs or semicolons separate the values, and then a comma is a decimal mark. Or else commas do."""
-    row = row.partition("#")[0]
-    words = re.findall(r"[^\s;\"'\[\]()\ufeff]+", row)
-    if len(words) < 5 or any(word.endswith(",") for word in words):
+    words = row.partition("#")[0].translate(SEPARATORS).split()
+    if "," in row and (len(words) < 5 or any(word.endswith(",") for word in words)):
         words = " ".join(words).replace(",", " ").split()
     return words

@@ -12,8 +12,8 @@ from onelook.core.errors import InputError, require
 from onelook.core.metadata import Metadata
 from onelook.core.reading import read_bytes, read_yaml
 from onelook.engines.protocol import Candidates
-from onelook.engines.runtimes import import_openvino
-from onelook.engines.sessions import Session
+from onelook.engines.runtimes import openvino_core
+from onelook.engines.sessions import Session, model_errors
 
 
 class Signature(NamedTuple):
@@ -39,10 +39,8 @@ class ExportedEngine:
         planes = standard_input(image).astype(self._signature.dtype, copy=False)
         if self._signature.shape[0] > 1:
             planes = planes.repeat(self._signature.shape[0], axis=0)
-        try:
+        with model_errors(f"{self._path}: cannot run it"):
             output = self._session.run([planes], bulk)[0].astype(np.float32, copy=False)
-        except RuntimeError as error:
-            raise InputError(f"{self._path}: cannot run it. It is damaged, or not a YOLOv8 export.") from error
         classes = len(self.metadata.names)
         if output.ndim == 2 and output.shape[1] == 7:  # suppression is inside
             return Candidates(output[:, 1:5], (output[:, 6:] == np.arange(classes)) * output[:, 5:6])
@@ -88,7 +86,7 @@ def openvino_metadata(folder: Path) -> Metadata:
 
 def openvino_signature(path: Path) -> Signature:
     try:
-        port = import_openvino().Core().read_model(path).input(0)
+        port = openvino_core().read_model(path).input(0)
     except RuntimeError as error:
         raise InputError(f"{path}: cannot read it as an OpenVINO model. It is damaged or cut short.") from error
     shape = [side.get_length() if side.is_static else 0 for side in port.partial_shape]

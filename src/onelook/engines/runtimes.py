@@ -19,6 +19,12 @@ def import_openvino() -> Any:
     return import_module("openvino")
 
 
+def openvino_core() -> Any:
+    core = import_openvino().Core()
+    core.set_property({"ENABLE_MMAP": False})  # Windows cannot move a mapped file, and elsewhere overwriting it crashes
+    return core
+
+
 def import_onnxruntime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with needs_extra("onnxruntime", "The onnxruntime engine"):

@@ -10,10 +10,10 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 from onelook.core.boxes import Array
-from onelook.core.errors import InputError
+from onelook.core.errors import InputError, is_out_of_memory
 from onelook.core.machine import cores
 from onelook.engines.cache import cached
-from onelook.engines.runtimes import import_onnxruntime, import_openvino
+from onelook.engines.runtimes import import_onnxruntime, import_openvino, openvino_core
 
 Source = Callable[[], bytes | Path]  # makes an ONNX model, or names an OpenVINO one; called only if needed
 Variant = tuple[tuple[int, ...] | None, bool]  # the input's shape, or None for any; and whether for bulk
@@ -52,7 +52,7 @@ class OpenVinoSession:
     def __init__(self, source: Source, key: str, full_precision: bool) -> None:
         with _FIRST_USE:
             self._openvino = import_openvino()
-        self._core = self._openvino.Core()
+        self._core = openvino_core()
         self._source, self._key = source, key
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and not full_precision else "f32"
@@ -64,7 +64,7 @@ class OpenVinoSession:
             return compiled.run(inputs)
         with _FIRST_USE:
             variant = self._variant(inputs[0].shape, bulk)
-            with _loading(self.name):
+            with model_errors(f"{self.name} cannot load the model"):
                 compiled = self._variants.get(variant) or Compiled(self._compile(*variant), SimpleQueue())
             outputs = compiled.run(inputs)
             self._variants[variant] = compiled
@@ -105,7 +105,7 @@ class OnnxRuntimeSession:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = cores(), 3
         options.enable_mem_pattern = False  # it would keep a plan for every input shape
-        with _loading(self.name):
+        with model_errors(f"{self.name} cannot load the model"):
             self._session = onnxruntime.InferenceSession(source(), options, providers=["CPUExecutionProvider"])
         self._names = [entry.name for entry in self._session.get_inputs()]
 
@@ -114,11 +114,12 @@ class OnnxRuntimeSession:
 
 
 @contextmanager
-def _loading(engine: str) -> Iterator[None]:
+def model_errors(what: str) -> Iterator[None]:
+    """Neither library has one type for a bad model, and ONNX Runtime's are not even `RuntimeError`s."""
     try:
         yield
-    except InputError:
-        raise
-    except Exception as error:  # neither library has one type for a bad model
+    except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
         cause = str(error).strip().rpartition("\n")[2][:200]
-        raise InputError(f"{engine} cannot load the model ({cause}). If it is an export, export it again.") from error
+        raise InputError(f"{what} ({cause}). If it is an export, export it again.") from error

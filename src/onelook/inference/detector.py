@@ -86,7 +86,7 @@ class Detector:
         from onelook.datasets.load import load_dataset
         from onelook.evaluation.benchmark import EVALUATION_CONF, Benchmark
 
-        benchmark = Benchmark(load_dataset(data), split, self.names)
+        benchmark = Benchmark(load_dataset(data, only=split), split, self.names)
         rules = Rules(EVALUATION_CONF, self._pipeline.rules.iou, benchmark.model_classes, per_class=benchmark.most)
         results = replace(self._pipeline, rules=rules).many(sample.path for sample in benchmark.samples)
         return benchmark.score(results)

@@ -2,10 +2,10 @@
 
 import os
 import sys
-import threading
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from fractions import Fraction
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -14,18 +14,21 @@ from av.video.reformatter import VideoReformatter
 
 from onelook.core.boxes import Array
 from onelook.core.errors import InputError, require
+from onelook.core.parallel import newest
 from onelook.core.rgb import turn_upright
 from onelook.inference.frames import Frame
 from onelook.inference.sources import Source
 
 TIMEOUT = 10.0  # seconds that a stream may stay silent
 DEFAULT_RATE = Fraction(25)
+# Cameras write titles in any encoding, and before version 19 PyAV refuses those that are not UTF-8.
+LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 def read_frames(source: Source) -> Iterator[Frame]:
     """Every frame of a file. From a live source, always the newest: those that came meanwhile are dropped."""
     decoded, converter = _decode(source), VideoReformatter()
-    with closing(_newest(decoded) if source.kind == "live" else decoded) as frames:
+    with closing(newest(decoded) if source.kind == "live" else decoded) as frames:
         for number, time, frame in frames:
             pixels = _upright(frame, converter.reformat(frame, format="rgb24").to_ndarray())
             yield Frame(pixels, (pixels.shape[1], pixels.shape[0]), source.label, number, time)
@@ -33,15 +36,29 @@ def read_frames(source: Source) -> Iterator[Frame]:
 
 def open_container(source: Source) -> InputContainer:
     if source.kind == "video":  # a file that is really a playlist must not lead onto the network
-        return av.open(f"file:{os.path.abspath(source.location)}", options={"protocol_whitelist": "file"})
-    if not source.location.isdecimal():
-        options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000"}  # what is probed at the start is lag
-        return av.open(source.location, options=options, timeout=TIMEOUT)
+        return av.open(f"file:{os.path.abspath(source.location)}", options={"protocol_whitelist": "file"}, **LENIENT)
+    if source.location.isdecimal():
+        return _open_camera(int(source.location))
+    options = {"rtsp_flags": "prefer_tcp", "analyzeduration": "500000"}  # what is probed at the start is lag
+    return av.open(source.location, options=options, timeout=TIMEOUT, **LENIENT)
+
+
+def _open_camera(number: int) -> InputContainer:
     if sys.platform == "darwin":
-        return av.open(f"{source.location}:none", format="avfoundation", options={"framerate": "30"})
-    if sys.platform == "win32":
-        return av.open(source.location, format="vfwcap")
-    return av.open(f"/dev/video{source.location}", format="v4l2")
+        return av.open(f"{number}:none", format="avfoundation", options={"framerate": "30"})
+    if sys.platform == "win32":  # DirectShow knows cameras by name
+        cameras = [device for device in av.enumerate_input_devices("dshow") if "video" in device.media_types]
+        require(number < len(cameras), f"There is no camera {number}: Windows lists {len(cameras)}, counted from 0.")
+        return av.open(f"video={cameras[number].name}", format="dshow")
+    return av.open(f"/dev/video{number}", format="v4l2")
+
+
+def picture_of(container: InputContainer, source: Source) -> av.VideoStream:
+    """The stream that a player would show. The first may be a cover or a preview."""
+    stream = container.streams.best("video")
+    if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+        raise InputError(f"{source.label}: it holds no video that can be decoded.")
+    return stream
 
 
 Decoded = tuple[int, Fraction, av.VideoFrame]
@@ -51,18 +68,21 @@ def _decode(source: Source) -> Generator[Decoded]:
     number = 0
     try:
         with open_container(source) as container:
-            require(container.streams.video, f"{source.label}: it holds no video.")
-            stream = container.streams.video[0]
+            stream = picture_of(container, source)
             period = 1 / Fraction(stream.guessed_rate or DEFAULT_RATE)
             if source.kind == "video":
                 stream.thread_type = "AUTO"  # adds a few frames of delay, so not for live sources
             time, end, damaged = -period, Fraction(0), False
-            for packet in container.demux(stream):
-                damaged |= packet.is_corrupt
+            # Where the picture states no length of its own it gets the file's, which the sound may fill.
+            has_own_length = stream.frames or "DURATION" in stream.metadata or source.kind == "live"
+            for packet in container.demux([stream, *(() if has_own_length else container.streams.audio)]):
                 if packet.pts is not None and packet.time_base:
                     end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
+                if packet.stream.index != stream.index:
+                    continue
+                damaged |= packet.is_corrupt
                 try:
-                    frames = packet.decode()
+                    frames = cast(list[av.VideoFrame], packet.decode())
                 except av.InvalidDataError:  # the next key frame mends the picture
                     damaged, frames = True, []
                 for frame in frames:
@@ -83,13 +103,14 @@ def _decode(source: Source) -> Generator[Decoded]:
 
 def _stated_end(stream: av.VideoStream) -> Fraction:
     """Seconds, or 0 when the file does not say."""
-    if stream.duration and stream.time_base:
-        return ((stream.start_time or 0) + stream.duration) * stream.time_base
-    try:
+    with suppress(KeyError, ValueError):
         hours, minutes, seconds = map(Fraction, stream.metadata["DURATION"].split(":"))  # Matroska
-    except (KeyError, ValueError):
-        return Fraction(0)
-    return 3600 * hours + 60 * minutes + seconds
+        return 3600 * hours + 60 * minutes + seconds
+    return (
+        ((stream.start_time or 0) + stream.duration) * Fraction(stream.time_base or 0)
+        if stream.duration
+        else Fraction(0)
+    )
 
 
 def _upright(frame: av.VideoFrame, pixels: Array) -> Array:
@@ -100,42 +121,3 @@ def _upright(frame: av.VideoFrame, pixels: Array) -> Array:
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # x' = a x + c y, y' = b x + d y
     swap = abs(b) > abs(a)
     return np.ascontiguousarray(turn_upright(pixels, (swap, (c if swap else a) < 0, (b if swap else d) < 0)))
-
-
-def _newest(frames: Generator[Decoded]) -> Generator[Decoded]:
-    """A thread keeps decoding, so that the source never backs up."""
-    changed, stop = threading.Condition(), threading.Event()
-    latest: list[Decoded] = []
-    ending: list[Exception | None] = []
-
-    def pump() -> None:
-        failure = None
-        try:
-            with closing(frames):
-                for frame in frames:
-                    if stop.is_set():
-                        break
-                    with changed:
-                        latest[:] = [frame]
-                        changed.notify()
-        except Exception as error:  # raised again in the consumer's thread
-            failure = error
-        with changed:
-            ending.append(failure)
-            changed.notify()
-
-    thread = threading.Thread(target=pump, daemon=True)
-    thread.start()
-    try:
-        while True:
-            with changed:
-                changed.wait_for(lambda: latest or ending)
-                if not latest:
-                    break
-                frame = latest.pop()
-            yield frame
-    finally:
-        stop.set()
-        thread.join(1)
-    if ending[0]:
-        raise ending[0]

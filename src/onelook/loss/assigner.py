@@ -1,7 +1,7 @@
 """Task-aligned assignment (TOOD, Feng et al., 2021): which anchors learn which box.
 
 The batch's boxes are one flat list, so the work grows with G x A and never with B x (most boxes) x A.
-No shape depends on a value, and no value is read back to the host.
+On a GPU, no shape depends on a value, and no value is read back to the host.
 """
 
 from typing import NamedTuple
@@ -9,13 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from onelook.core.metadata import REG_MAX, STRIDES
+from onelook.loss.candidates import candidates, searches
 from onelook.loss.ciou import ciou
 from onelook.loss.settings import LossSettings
 from onelook.model.decoding import Anchors
-
-MIN_SIDE = 16.0  # px: smaller boxes are widened when looking for candidates, so that each has one
-CHUNK = 1 << 21  # box-anchor pairs handled at once, which bounds the memory
 
 
 class Targets(NamedTuple):
@@ -71,46 +68,28 @@ def _claim(
     the batch, the box that it overlaps most among those it is a candidate for (B * A,).
     """
     batch, anchors = scores.shape[:2]
-    count, rows = len(targets.xyxy), max(1, CHUNK // anchors)
+    count = len(targets.xyxy)
     planes = predicted.permute(2, 0, 1).contiguous()  # (4, B, A): arithmetic on whole rows vectorises
+    claimed, holds = targets.image.new_zeros(count, settings.topk), scores.new_zeros(count, settings.topk)
     highest, whose = scores.new_zeros(2, batch, anchors)  # box numbers are exact in float32
-    claimed, holds = [], []
-    for start in range(0, count, rows):
-        image, class_id, xyxy, valid = (column[start : start + rows] for column in targets)
-        candidate = _candidates(grid, xyxy, settings.reach) & valid[:, None]  # (rows, A)
-        overlap = ciou(xyxy[:, None], planes[:, image].permute(1, 2, 0)).clamp(min=0) * candidate
-        alignment = _alignment(scores[image, :, class_id], overlap, settings) * candidate
-        best = alignment.topk(min(settings.topk, anchors), dim=1)
-        claimed.append(image[:, None] * anchors + best.indices)
-        holds.append((best.values > 0).float())
+    for rows, near in searches(grid, targets.xyxy):
+        image, class_id, xyxy, valid = (column[rows] for column in targets)
+        nearby = Anchors(grid.points[near], grid.strides[near])
+        candidate = candidates(nearby, xyxy, settings.reach) & valid[:, None]  # (rows, near)
+        overlap = ciou(xyxy[:, None], planes[..., near][:, image].permute(1, 2, 0)).clamp(min=0) * candidate
+        alignment = _alignment(scores[image[:, None], near, class_id[:, None]], overlap, settings) * candidate
+        k = min(settings.topk, len(near))
+        best = alignment.topk(k, dim=1)
+        claimed[rows, :k] = image[:, None] * anchors + near[best.indices]
+        holds[rows, :k] = (best.values > 0).float()
 
-        # Ties go to the first box, within a chunk and between chunks.
-        own_image = image[:, None].expand_as(overlap)
-        raised = highest.scatter_reduce(0, own_image, overlap, "amax")
-        numbers = torch.arange(start, start + len(image), dtype=overlap.dtype, device=overlap.device)[:, None]
-        leaders = torch.where(overlap == raised[image], numbers, count)
-        first = torch.full_like(whose, count).scatter_reduce_(0, own_image, leaders, "amin")
-        highest, whose = raised, torch.where(raised > highest, first, whose)
-    return torch.cat(claimed), torch.cat(holds), whose.flatten().long()
-
-
-def _candidates(grid: Anchors, xyxy: Tensor, reach: bool) -> Tensor:
-    """(G, 4) -> (G, A): whether the anchor's point lies strictly inside the box, widened to MIN_SIDE."""
-    centre, half = (xyxy[:, :2] + xyxy[:, 2:]) / 2, (xyxy[:, 2:] - xyxy[:, :2]) / 2
-    x, y = grid.points.T.contiguous()
-    across, down = (x - centre[:, :1]).abs(), (y - centre[:, 1:]).abs()
-    if not reach:
-        return (across < half[:, :1].clamp(min=MIN_SIDE / 2)) & (down < half[:, 1:].clamp(min=MIN_SIDE / 2))
-
-    # A side is at most REG_MAX - 1 strides away, so an anchor any further from an edge would cut the box short.
-    # The coarsest level is exempt, as nothing reaches further. A box that is too long for P4 is widened
-    # to P5's stride, so that a thin one cannot fall between two of its rows.
-    strides = grid.strides[:, 0]
-    furthest = torch.maximum(across + half[:, :1], down + half[:, 1:])
-    reaches = (furthest <= (REG_MAX - 1) * strides) | (strides == STRIDES[-1])
-    is_long = half.amax(dim=1, keepdim=True) > (REG_MAX - 2) * STRIDES[1]
-    widened = torch.maximum(half, torch.where(is_long, STRIDES[-1] / 2 + 0.01, MIN_SIDE / 2))
-    return (across < widened[:, :1]) & (down < widened[:, 1:]) & reaches
+        # Ties go to the first box, within a group and between groups.
+        own_image, before = image[:, None].expand_as(overlap), highest[:, near]
+        raised = before.scatter_reduce(0, own_image, overlap, "amax")
+        leaders = torch.where(overlap == raised[image], rows[:, None].float(), count)
+        earlier = torch.where(raised > before, count, whose[:, near])
+        highest[:, near], whose[:, near] = raised, earlier.scatter_reduce_(0, own_image, leaders, "amin")
+    return claimed, holds, whose.flatten().long()
 
 
 def _widened(xyxy: Tensor, side: float) -> Tensor:

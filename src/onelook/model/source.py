@@ -40,7 +40,9 @@ def find_weights(model: str | os.PathLike[str]) -> Path:
 
 def _published(name: str) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable is read only once, which may have been before
 
     if isinstance(cached := try_to_load_from_cache(HUB_REPOSITORY, f"{name}.pt"), str):
         return Path(cached)

@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ def _convert(archive: Archive, path: Path) -> tuple[Architecture, Metadata, dict
 
     tensors = {}
     for layer, (kind, our_name) in zip(layers, LAYERS, strict=True):
-        for name, module in _modules(layer):
+        for name, module in islice(_modules(layer), 1000):  # a pickle can share one module a billion times
             activation = module.kind if name.endswith("act.") else "SiLU"
             require(activation == "SiLU", f"{path}: it uses {activation} where YOLOv8 has SiLU.")
             for leaf, saved in (*module.state["_parameters"].items(), *module.state["_buffers"].items()):

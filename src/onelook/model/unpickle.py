@@ -22,6 +22,7 @@ STORAGE_TYPES = {
     "DoubleStorage": torch.float64,
     "LongStorage": torch.int64,
 }
+MOST_PARTS = 2000  # tuples within one tuple, and classes named; a YOLOv8 model has a few dozen
 
 
 class Inert:
@@ -88,9 +89,26 @@ class Archive:
 
 
 def _check_opcodes(data: bytes) -> None:
-    """The unpickler trusts the lengths and memo indices that it reads, and allocates for them."""
+    """The unpickler trusts what it reads. It allocates for any length or memo index, and hashes a tuple of any
+    depth, which can take for ever or overflow the stack. So this follows its stack, with a size for each item.
+    """
+    stack, marks, memo, names = list[int](), list[int](), dict[Any, int](), 0
     for opcode, argument, _ in pickletools.genops(data):  # raises on a length that runs past the end
-        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > len(data):
+        name, before = opcode.name, opcode.stack_before
+        if name in ("PUT", "LONG_BINPUT", "FRAME") and int(argument or 0) > len(data):
             raise ValueError("an index runs past the end")
-        if opcode.name.startswith("EXT"):  # these bypass find_class
-            raise ValueError("it uses the pickle extension registry")
+        if name.startswith(("EXT", "POP", "DUP")):  # the first bypasses find_class, and torch.save writes none
+            raise ValueError(f"it uses {name}")
+        if name == "MARK":
+            marks.append(len(stack))
+        elif name.endswith("PUT") or name == "MEMOIZE":
+            memo[len(memo) if argument is None else argument] = stack[-1]
+        else:
+            has_mark = pickletools.markobject in before
+            start = marks.pop() - before.index(pickletools.markobject) if has_mark else len(stack) - len(before)
+            taken = stack[start:]
+            size = memo[argument] if name.endswith("GET") else 1 + sum(taken) if "TUPLE" in name else sum(taken[:1])
+            stack[start:] = [size] * len(opcode.stack_after)
+            names += name in ("GLOBAL", "STACK_GLOBAL", "INST")
+            if max(size, names) > MOST_PARTS:
+                raise ValueError("it is built unlike any model")

@@ -14,7 +14,7 @@ from onelook.core.console import note
 from onelook.core.errors import InputError
 from onelook.core.letterbox import resize, round_up
 from onelook.inference.sources import Source
-from onelook.inference.video import DEFAULT_RATE, open_container
+from onelook.inference.video import DEFAULT_RATE, open_container, picture_of
 
 CLOCK = Fraction(1, 90_000)  # holds every usual frame rate exactly
 BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with
@@ -33,7 +33,7 @@ class VideoWriter(ExitStack):
         options = {"movflags": "faststart" if original else "frag_keyframe+empty_moov+default_base_moof"}
         self._output = self.enter_context(av.open(f"file:{path}", "w", format="mp4", options=options))
         if original:
-            self._rate = original.streams.video[0].guessed_rate or DEFAULT_RATE
+            self._rate = picture_of(original, source).guessed_rate or DEFAULT_RATE
         speed = {"preset": "ultrafast", "crf": "23"}  # any slower preset costs more than the detector
         self._video = self._output.add_stream("libx264", self._rate, speed)
         self._video.width, self._video.height = round_up(size[0], 2), round_up(size[1], 2)  # 4:2:0 needs even sides
@@ -42,7 +42,7 @@ class VideoWriter(ExitStack):
         self._video.codec_context.colorspace = BT601
         self._video.codec_context.thread_type = "FRAME"
         if original:
-            picture = original.streams.video[0]
+            picture = picture_of(original, source)
             if shape := picture.sample_aspect_ratio:
                 self._video.codec_context.sample_aspect_ratio = shape if picture.width == size[0] else 1 / shape
             if original.streams.audio:

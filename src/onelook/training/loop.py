@@ -93,6 +93,7 @@ class Trainer:
                     if on_epoch:
                         on_epoch(standing.history[-1])
             if ranks.leads:
+                self._run.write_history(standing.history)  # again, in case it was locked
                 self._write_report()
 
     def _train_epoch(self, epoch: int, display: Display | None) -> tuple[Epoch, bool]:
@@ -130,7 +131,7 @@ class Trainer:
             progress = max(progress, self._ranks.from_leader(lambda: time.monotonic() - self._began) / (60 * minutes))
         return min(progress, 1.0)
 
-    def _close_epoch(self, row: Epoch, is_last: bool, limits: list) -> Standing:
+    def _close_epoch(self, row: Epoch, is_last: bool, limits: list[float | None]) -> Standing:
         """Validates and saves. The checkpoint goes last, so a kill at any point only repeats this epoch."""
         standing, settings = self._standing, self._settings.run
         evaluation = None

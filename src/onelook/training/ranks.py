@@ -58,10 +58,10 @@ class Ranks:
         return tensor
 
     def synchronised(self, network: nn.Module) -> nn.Module:
-        """Gradients are averaged. Batch norm's statistics stay each rank's own, and the first rank's are saved."""
+        """Gradients are averaged. Batch norm's statistics are the first rank's."""
         if self.count == 1:
             return network
-        return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+        return nn.parallel.DistributedDataParallel(network)
 
     def check_launcher(self) -> None:
         """A rank must not outlive a killed `torchrun`: it would go on writing to a run that someone resumes."""
@@ -84,7 +84,8 @@ def joined(devices: str) -> Iterator[Ranks]:
         device = device if len(names) > 1 else pick_device(str(local))
         torch.cuda.set_device(device)
     # The timeout has to cover the first rank's validation. A dead rank is noticed at once, by torchrun.
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=6))
+    backend = "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"  # Windows has no NCCL
+    distributed.init_process_group(backend, timeout=timedelta(hours=6))
     try:
         local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         yield Ranks(device, distributed.get_rank(), distributed.get_world_size(), local_count, os.getppid())

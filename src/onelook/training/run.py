@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from onelook.core.console import note
 from onelook.core.errors import InputError, require
 from onelook.core.reading import read_text, read_yaml
 from onelook.core.writing import make_output_folder, write_atomically
@@ -71,7 +72,13 @@ class Run:
         text = io.StringIO()
         header = [column.name.replace("ap", "AP") for column in fields(Epoch)]
         csv.writer(text, lineterminator="\n").writerows([header, *map(astuple, history)])
-        write_atomically(self.metrics, text.getvalue())
+        try:
+            write_atomically(self.metrics, text.getvalue())
+        except InputError as error:
+            if not isinstance(error.__cause__, PermissionError):
+                raise
+            # On Windows, a spreadsheet that shows the file locks it. That must not end a run.
+            note(f"{self.metrics} is in use. Close it, and the next epoch or --resume brings it up to date.")
 
     def write_config(self, data: str, settings: dict[str, Any]) -> None:
         document = {"format_version": FORMAT_VERSION, "data": data, **settings}

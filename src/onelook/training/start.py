@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from onelook.core.console import note
-from onelook.core.errors import InputError, require
+from onelook.core.errors import InputError, is_out_of_memory, require
 from onelook.core.letterbox import round_up
 from onelook.core.machine import keep_freed_memory
 from onelook.datasets.dataset import Dataset
@@ -26,16 +26,8 @@ from onelook.training.run import Run, claim_folder, read_config
 from onelook.training.settings import Settings
 
 PathLike = str | os.PathLike[str]
-CHANGEABLE = (
-    "epochs",
-    "device",
-    "patience",
-    "minutes",
-    "val_every",
-    "pool_gb",
-    "cuda_graph",
-    "triton",
-)  # when resuming
+# What a resumed run may be given anew.
+CHANGEABLE = ("epochs", "device", "patience", "minutes", "val_every", "pool_gb", "cuda_graph", "triton")
 
 
 def train(
@@ -159,7 +151,9 @@ def _fit(
         if checkpoint:
             trainer.restore(checkpoint)
         trainer.fit(on_epoch)
-    except torch.OutOfMemoryError as error:
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise InputError(f"{ranks.device} ran out of memory. Lower batch ({settings.run.batch}) or pool_gb.") from error
     except KeyboardInterrupt:
         if ranks.leads:
