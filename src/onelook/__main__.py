@@ -1,5 +1,5 @@
 import sys
 
-from onelook.cli.main import main
+from onelook.cli.main import program
 
-sys.exit(main())
+sys.exit(program())

@@ -4,7 +4,7 @@ from helpers import random_boxes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onelook.core import boxes
+from onelook.core import boxes, pairing
 from onelook.core.letterbox import GREY, Letterbox
 
 
@@ -15,6 +15,16 @@ def test_iou_equals_counting_pixels(seed):
     for mask, (x1, y1, x2, y2) in zip(masks, pair, strict=True):
         mask[y1:y2, x1:x2] = True
     assert boxes.iou(pair[:1], pair[1:])[0, 0] == pytest.approx(masks.all(0).sum() / masks.any(0).sum())
+
+
+@given(seeds, st.integers(0, 60), st.integers(0, 60), st.sampled_from([0, 0.1, 0.5, 0.7, 1]))
+def test_overlapping_equals_comparing_all_pairs(seed, first_count, second_count, least):
+    rng = np.random.default_rng(seed)
+    first, second = (random_boxes(rng, count, size=12, largest=9).round() for count in (first_count, second_count))
+    rows, columns, values = pairing.overlapping(first, second, least)
+    found, wanted = np.zeros((first_count, second_count), np.float32), boxes.iou(first, second)
+    np.add.at(found, (rows, columns), values)
+    assert np.array_equal(found, wanted * (wanted >= least))
 
 
 @given(seeds)

@@ -4,12 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import detections
+from helpers import detections, random_boxes, seeds
+from hypothesis import given
+from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from onelook import Dataset, Detector, InputError, Sample, load_dataset
-from onelook.core.boxes import to_xywh
+from onelook.core.boxes import sides, to_xywh
+from onelook.evaluation import coco
 from onelook.evaluation.benchmark import Benchmark
 from onelook.evaluation.mistakes import find_mistakes
 
@@ -53,6 +56,21 @@ def test_coco128_with_its_crowds_and_areas(shared):
         results.append(detections(xyxy, rng.random(len(xyxy)).round(2), class_ids, dataset.names))
     document = json.loads((shared / "datasets/coco128/annotations/instances_train2017.json").read_text())
     assert_equals_pycocotools(benchmark.score(results), document)
+
+
+@given(seeds, st.sampled_from([12, 100]))
+def test_a_crowded_image_in_parts_equals_it_whole(monkeypatch, seed, most):
+    rng, samples, found = np.random.default_rng(seed), [], []
+    for count in (60, 0, 25):
+        xyxy, class_ids = random_boxes(rng, count + 1, 200, 110), rng.integers(0, 2, count + 1)
+        samples.append(Sample(Path(), 200, 200, xyxy[1:], class_ids[1:], (), None, xyxy[:1], class_ids[:1]))
+        guesses = np.tile(xyxy, (3, 1)) + rng.normal(0, 0.08, (3 * count + 3, 4)) * np.tile(sides(xyxy), (3, 2))
+        found.append(detections(guesses, rng.random(len(guesses)).round(1), np.tile(class_ids, 3)))
+    whole = coco.coco_metrics(samples, found, 2, most)
+    with monkeypatch.context() as patch:
+        patch.setattr(coco, "PART", 4)
+        in_parts = coco.coco_metrics(samples, found, 2, most)
+    assert whole[0]["AP"] > 0 and in_parts[0] == whole[0] and np.array_equal(in_parts[1], whole[1])
 
 
 def test_classes_are_matched_by_name(detector, bccd):

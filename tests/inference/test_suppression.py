@@ -18,7 +18,8 @@ def plain_nms(xyxy, scores, groups, threshold, most):
 
 
 @given(seeds, st.integers(0, 150), st.sampled_from([0.0, 0.3, 0.7]), st.sampled_from([None, 1, 5]))
-def test_nms_equals_its_plain_twin(seed, count, threshold, most):
+def test_nms_equals_its_plain_twin(monkeypatch, seed, count, threshold, most):
+    monkeypatch.setattr("onelook.inference.suppression.BLOCK", 1 + seed % 60)
     rng = np.random.default_rng(seed)
     arguments = random_boxes(rng, count), rng.integers(1, 20, count) / 20, rng.integers(0, 3, count), threshold, most
     assert grouped_nms(*arguments).tolist() == plain_nms(*arguments)

@@ -6,6 +6,7 @@ import numpy as np
 
 from onelook.core.boxes import Array
 from onelook.core.letterbox import fitted_size
+from onelook.core.pairing import runs
 from onelook.datasets.dataset import Sample
 
 
@@ -33,10 +34,7 @@ class Catalogue:
 
     def objects_of(self, images: Array) -> tuple[Array, Array]:
         """(T,) images -> all their objects (K,), and for each, its image's position in `images` (K,)."""
-        counts = self.counts[images]
-        position = np.repeat(np.arange(len(images)), counts)
-        within = np.arange(len(position)) - (np.cumsum(counts) - counts)[position]
-        return self.starts[images][position] + within, position
+        return runs(self.starts[images], self.counts[images])
 
     def polygons(self, index: int) -> list[Array]:
         """The parts of one object's outline, each (P, 2)."""

@@ -1,6 +1,7 @@
 """The `onelook` command: runs one subcommand, and turns failures into a message and an exit status."""
 
 import errno
+import gc
 import io
 import os
 import signal
@@ -40,3 +41,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, before)
     return 2
+
+
+def program() -> int:
+    """`main`, in a process of its own. Importing PyTorch or reading labels makes millions of lasting objects, which
+    Python's collector would go through again and again, and once more at the exit.
+    """
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    return status

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from onelook.core.console import format_table, note
-from onelook.core.writing import make_output_folder, unused_name, write_atomically
+from onelook.core.writing import make_output_folder, replacing, unused_name
 from onelook.datasets.load import load_dataset
 from onelook.inference.detector import Detector
+from onelook.outputs.tables import json_list
 
 
 def run(data: str, model: str, split: str = "val", out: str = "", json: bool = False, **options: Any) -> None:
@@ -24,7 +25,9 @@ def run(data: str, model: str, split: str = "val", out: str = "", json: bool = F
 
         report, results = unused_name(folder / "report.html"), unused_name(folder / "detections.json")
         write_report(report, evaluation, model)
-        write_atomically(results, dumps(evaluation.to_coco()))
+        with replacing(results) as partial, json_list(partial) as extend:
+            for entries in evaluation.coco_by_image():
+                extend(entries)
         note(f"Wrote {report} and {results}.")
     if json:
         print(dumps(evaluation.to_dict()))

@@ -47,23 +47,21 @@ def enclosing(points: Array) -> Array:
 
 def intersection(first: Array, second: Array) -> Array:
     """(N, 4), (M, 4) -> (N, M) shared areas."""
-    width = np.minimum(first[:, None, 2], second[:, 2]) - np.maximum(first[:, None, 0], second[:, 0])
-    height = np.minimum(first[:, None, 3], second[:, 3]) - np.maximum(first[:, None, 1], second[:, 1])
-    return np.maximum(width, 0) * np.maximum(height, 0)
+    return _shared_area(first[:, None], second)
 
 
 def iou(first: Array, second: Array) -> Array:
     """(N, 4), (M, 4) -> (N, M). Two boxes without area have an IoU of 0."""
-    shared = intersection(first, second)
-    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)
+    return paired_iou(first[:, None], second)
 
 
-def greedy_pairs(left: Array, right: Array, order: Array) -> list[int]:
-    """Goes through the candidate pairs (left[i], right[i]) in `order`, and takes each whose members are both free."""
-    taken_left, taken_right, taken = set(), set(), []
-    for index, one, other in zip(order.tolist(), left[order].tolist(), right[order].tolist(), strict=True):
-        if one not in taken_left and other not in taken_right:
-            taken_left.add(one)
-            taken_right.add(other)
-            taken.append(index)
-    return taken
+def paired_iou(first: Array, second: Array) -> Array:
+    """(..., 4) and (..., 4), broadcast -> (...)."""
+    shared = _shared_area(first, second)
+    return shared / np.maximum(area(first) + area(second) - shared, 1e-12)
+
+
+def _shared_area(first: Array, second: Array) -> Array:
+    width = np.minimum(first[..., 2], second[..., 2]) - np.maximum(first[..., 0], second[..., 0])
+    height = np.minimum(first[..., 3], second[..., 3]) - np.maximum(first[..., 1], second[..., 1])
+    return np.maximum(width, 0) * np.maximum(height, 0)

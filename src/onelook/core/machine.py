@@ -4,9 +4,11 @@ import ctypes
 import os
 import platform
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
+@cache
 def cores() -> int:
     """The cores that this process may use, which in a container is fewer than it can see."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onelook.core import boxes
+from onelook.core import boxes, pairing
 from onelook.core.boxes import Array
 from onelook.core.detections import Detections
 from onelook.datasets.dataset import Sample
@@ -58,7 +58,7 @@ def find_mistakes(evaluation: Evaluation) -> Mistakes:
         missed, false = ~np.isin(np.arange(len(sample.xyxy)), objects), objects < 0
         images.append(ImageMistakes(sample, found, missed, false))
         # A false alarm on a missed object is one confusion, not two separate errors.
-        objects = np.where(false, _pair_up(boxes.iou(found.xyxy, sample.xyxy) * false[:, None] * missed), objects)
+        objects[false] = np.r_[np.flatnonzero(missed), -1][_pair_up(found.xyxy[false], sample.xyxy[missed])]
         np.add.at(confusion, (np.r_[sample.class_ids, nothing][objects], found.class_ids), 1)
         np.add.at(confusion[:, nothing], np.delete(sample.class_ids, objects[objects >= 0]), 1)
     return Mistakes(float(candidates[best]), f1, precision, recall, quality(np.linspace(0, 1, 101)), confusion, images)
@@ -69,16 +69,16 @@ def _match(sample: Sample, found: Detections) -> tuple[Detections, Array]:
     objects = np.full(len(found), -1)
     for class_id in np.unique(sample.class_ids):
         rows, own = np.flatnonzero(found.class_ids == class_id), np.flatnonzero(sample.class_ids == class_id)
-        objects[rows] = np.r_[own, -1][_pair_up(boxes.iou(found.xyxy[rows], sample.xyxy[own]))]
+        objects[rows] = np.r_[own, -1][_pair_up(found.xyxy[rows], sample.xyxy[own])]
     covered = boxes.intersection(found.xyxy, sample.crowd_xyxy) >= MATCH_IOU * boxes.area(found.xyxy)[:, None]
     counts = (objects >= 0) | ~(covered & (found.class_ids[:, None] == sample.crowd_class_ids)).any(axis=1)
     return found[counts], objects[counts]
 
 
-def _pair_up(overlap: Array) -> Array:
-    """(detections, objects) -> each detection's object, or -1. The surest detection chooses first."""
-    rows, columns = np.nonzero(overlap >= MATCH_IOU)
-    taken = boxes.greedy_pairs(rows, columns, np.lexsort((-overlap[rows, columns], rows)))
-    objects = np.full(len(overlap), -1)
+def _pair_up(found: Array, true: Array) -> Array:
+    """For each box in `found`, the index of its object in `true`, or -1. The surest detection chooses first."""
+    rows, columns, overlaps = pairing.overlapping(found, true, MATCH_IOU)
+    taken = pairing.greedy_pairs(rows, columns, np.lexsort((columns, -overlaps, rows)))
+    objects = np.full(len(found), -1)
     objects[rows[taken]] = columns[taken]
     return objects

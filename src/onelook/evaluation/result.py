@@ -1,5 +1,6 @@
 """What an evaluation gives."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,9 +40,9 @@ class Evaluation:
 
     def to_coco(self) -> list[dict[str, Any]]:
         """A COCO results file, with a COCO data set's own ids. Otherwise an image's id is its file's name."""
+        return [entry for entries in self.coco_by_image() for entry in entries]
+
+    def coco_by_image(self) -> Iterator[list[dict[str, Any]]]:
         categories = [self.dataset.category_ids.get(name, index) for index, name in enumerate(self.dataset.names)]
-        return [
-            entry
-            for sample, found in zip(self.samples, self.detections, strict=True)
-            for entry in found.to_coco(sample.path.name if sample.image_id is None else sample.image_id, categories)
-        ]
+        for sample, found in zip(self.samples, self.detections, strict=True):
+            yield found.to_coco(sample.path.name if sample.image_id is None else sample.image_id, categories)

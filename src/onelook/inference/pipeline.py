@@ -1,9 +1,9 @@
 """From images to `Detections`: fit, run, suppress, map back. Prediction and evaluation both go through here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Pipeline:
             frame = self._read(item)
             return frame if isinstance(frame, InputError) else self._fit(frame)
 
-        def detect(batch: list) -> list:
+        def detect(batch: list[Any]) -> Sequence[Detections | InputError]:
             return batch if isinstance(batch[0], InputError) else self._detect(batch, bulk=True)
 
         # Only images of one shape share a batch: padding to a neighbour's shape would change the result.
@@ -70,7 +70,9 @@ class Pipeline:
 
     def _fit(self, frame: Frame) -> Fitted:
         letterbox = Letterbox.plan(*frame.size, self.imgsz, self.engine.fixed_size)
-        return Fitted(frame, letterbox, letterbox.apply(frame.pixels))
+        pixels = letterbox.apply(frame.pixels)
+        # Dozens of images wait in line, and a file's full pixels can be read again.
+        return Fitted(frame._replace(pixels=pixels) if frame.path else frame, letterbox, pixels)
 
     def _detect(self, batch: list[Fitted], bulk: bool) -> list[Detections]:
         images = np.stack([item.pixels for item in batch]) if len(batch) > 1 else batch[0].pixels[None]

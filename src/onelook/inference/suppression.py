@@ -7,7 +7,10 @@ import cv2
 import numpy as np
 
 from onelook.core.boxes import Array, to_xywh
+from onelook.core.pairing import overlapping
 from onelook.engines.protocol import Candidates
+
+BLOCK = 400  # boxes
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,21 +41,30 @@ def suppress(candidates: Candidates, rules: Rules) -> tuple[Array, Array, Array]
 def grouped_nms(xyxy: Array, scores: Array, groups: Array, iou: float, most: int | None = None) -> Array:
     """Greedy suppression within each group. Returns indices by falling score; ties keep their order."""
     order = np.lexsort((-scores, groups))
-    xywh = to_xywh(xyxy[order].astype(np.float64))
-    bounds = [0, *np.flatnonzero(np.diff(groups[order])) + 1, len(order)]
-    kept = order[np.concatenate([start + _nms(xywh[start:end], iou, most) for start, end in pairwise(bounds)])]
+    ranked = xyxy.take(order, axis=0).astype(np.float64)
+    bounds = [0, *(np.flatnonzero(np.diff(groups[order])) + 1).tolist(), len(order)]
+    kept = order[np.concatenate([start + _nms(ranked[start:end], iou, most) for start, end in pairwise(bounds)])]
     return kept[np.lexsort((kept, -scores[kept]))]
 
 
-def _nms(xywh: Array, iou: float, most: int | None) -> Array:
-    """`xywh` is sorted by score. A box's fate depends only on those before it, so a prefix gives the first `most`."""
-    if len(xywh) < 2:
-        return np.arange(len(xywh))
-    length = 4 * most if most else len(xywh)
-    while True:
-        prefix = xywh[:length]
-        rank = np.arange(len(prefix), 0, -1, dtype=np.float32)
-        kept = np.asarray(cv2.dnn.NMSBoxes(prefix, rank, 0, iou), np.int64)  # type: ignore[arg-type]
-        if length >= len(xywh) or len(kept) >= (most or 0):
-            return kept[:most]
-        length *= 2
+def _nms(xyxy: Array, iou: float, most: int | None) -> Array:
+    """`xyxy` is sorted by score. A box's fate depends only on those before it, so this goes a block at a time.
+
+    OpenCV compares each box with all that it has kept. In a crowd that is slow, so it only ever sees one block.
+    """
+    kept = _nms_block(xyxy[:BLOCK], iou)
+    for start in range(BLOCK, len(xyxy), BLOCK):
+        if most and len(kept) >= most:
+            break
+        block = np.arange(start, min(start + BLOCK, len(xyxy)))
+        rows, _, overlaps = overlapping(xyxy[block], xyxy[kept], iou)
+        block = np.delete(block, rows[overlaps > iou])
+        kept = np.concatenate([kept, block[_nms_block(xyxy[block], iou)]])
+    return kept[:most]
+
+
+def _nms_block(xyxy: Array, iou: float) -> Array:
+    if len(xyxy) < 2:
+        return np.arange(len(xyxy))
+    rank = np.arange(len(xyxy), 0, -1, dtype=np.float32)
+    return np.asarray(cv2.dnn.NMSBoxes(to_xywh(xyxy), rank, 0, iou), np.int64)  # type: ignore[arg-type]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onelook.core import boxes
+from onelook.core import boxes, pairing
 from onelook.core.boxes import Array
 
 OVERLAP = 0.25  # of a tile's side, at least
@@ -43,7 +43,7 @@ def merge_tiles(windows: Array, found: Sequence[Found], agnostic: bool = False) 
             rows = [np.arange(offsets[tile], offsets[tile + 1]) for tile in (first, second)]
             shared = np.r_[np.maximum(window, windows[second])[:2], np.minimum(window, windows[second])[2:]]
             links.append(_pairs(xyxy, scores, class_ids * (not agnostic), rows, shared))
-    group = _connected(len(xyxy), np.concatenate(links))
+    group = pairing.connected(len(xyxy), np.concatenate(links))
 
     order = np.lexsort((-scores, cut))
     leaders = order[np.unique(group[order], return_index=True)[1]]
@@ -71,19 +71,9 @@ def _best_seen(window: Array, windows: Array, found: Found) -> tuple[Array, Arra
 
 def _pairs(xyxy: Array, scores: Array, class_ids: Array, rows: list[Array], shared: Array) -> Array:
     """(K, 2) boxes of two tiles that are the same object. Each box pairs at most once, and sure boxes first."""
-    clipped = [np.clip(xyxy[tile], np.tile(shared[:2], 2), np.tile(shared[2:], 2)) for tile in rows]
-    first, second = (tile[boxes.area(part) > 0] for tile, part in zip(rows, clipped, strict=True))
-    overlap = boxes.iou(*(part[boxes.area(part) > 0] for part in clipped)) * (
-        class_ids[first, None] == class_ids[second]
-    )
-    left, right = np.nonzero(overlap > SAME_OBJECT)
-    merit = overlap[left, right] * np.sqrt(scores[first[left]] * scores[second[right]])
-    return np.column_stack([first[left], second[right]])[boxes.greedy_pairs(left, right, np.argsort(-merit))]
-
-
-def _connected(count: int, links: Array) -> Array:
-    """For each of `count` boxes, the lowest index in its linked group."""
-    group = np.arange(count)
-    while (group[links[:, 0]] != group[links[:, 1]]).any():
-        np.minimum.at(group, links, group[links].min(axis=1, keepdims=True))
-    return group
+    first, second = (np.clip(xyxy[tile], np.tile(shared[:2], 2), np.tile(shared[2:], 2)) for tile in rows)
+    left, right, overlaps = pairing.overlapping(first, second, SAME_OBJECT)
+    pairs = np.column_stack([rows[0][left], rows[1][right]])
+    alike = class_ids[pairs[:, 0]] == class_ids[pairs[:, 1]]
+    pairs, merit = pairs[alike], overlaps[alike] * np.sqrt(scores[pairs[alike]].prod(axis=1))
+    return pairs[pairing.greedy_pairs(pairs[:, 0], pairs[:, 1], np.argsort(-merit))]

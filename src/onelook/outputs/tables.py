@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from onelook.core.detections import Detections
 
@@ -29,18 +30,25 @@ def csv_table(path: Path) -> Iterator[Sink]:
 @contextmanager
 def coco_results(path: Path) -> Iterator[Sink]:
     """An image's id is its name; a name that is a number, as COCO's own are, becomes that number."""
+    with json_list(path) as extend:
+        yield lambda found, name: extend(found.to_coco(int(name) if name.isdecimal() else name))
+
+
+@contextmanager
+def json_list(path: Path) -> Iterator[Callable[[list[Any]], None]]:
+    """Takes the entries a few at a time: all at once, they would need many times the file's size in memory."""
     with path.open("x", encoding="utf-8") as file:
         separator = ""
 
-        def write(found: Detections, name: str) -> None:
+        def extend(entries: list[Any]) -> None:
             nonlocal separator
-            for entry in found.to_coco(int(name) if name.isdecimal() else name):
-                file.write(f"{separator}\n{json.dumps(entry)}")
+            if entries:
+                file.write(f"{separator}\n{json.dumps(entries)[1:-1]}")
                 separator = ","
 
         file.write("[")
         try:
-            yield write
+            yield extend
         finally:
             file.write("\n]\n")
 

@@ -15,6 +15,7 @@ from onelook.evaluation.mistakes import ImageMistakes
 
 SIDE = 560  # px
 GALLERY = 6  # images
+ALARMS = 300  # drawn on one image: an untrained model raises thousands
 
 
 class Box(NamedTuple):
@@ -39,12 +40,14 @@ def augmented(pixels: Array, xyxy: Array, class_ids: Array, names: Sequence[str]
 def worst(images: Sequence[ImageMistakes], count: Callable[[ImageMistakes], float]) -> list[Picture]:
     pictures = []
     for image in sorted(filter(count, images), key=count, reverse=True)[:GALLERY]:
-        sample, found = image.sample, image.found
-        rows = zip(found.xyxy.tolist(), found.class_names, found.scores, image.false, strict=True)
+        shown = ~image.false | (image.false.cumsum() <= ALARMS)
+        sample, found = image.sample, image.found[shown]
+        rows = zip(found.xyxy.tolist(), found.class_names, found.scores, image.false[shown], strict=True)
         boxes = [Box(box, f"{name} {score:.2f}", "false" if false else "right") for box, name, score, false in rows]
         missed = zip(sample.xyxy[image.missed].tolist(), sample.class_ids[image.missed], strict=True)
         boxes += [Box(box, found.names[class_id], "missed") for box, class_id in missed]
-        caption = f"{image.missed.sum()} of {len(image.missed)} missed, {image.false.sum()} false: {sample.path.name}"
+        alarms = f"{image.false.sum()} false{'' if shown.all() else f' (the surest {ALARMS} are drawn)'}"
+        caption = f"{image.missed.sum()} of {len(image.missed)} missed, {alarms}: {sample.path.name}"
         with suppress(InputError):  # it was read a moment ago; the report is worth more than one picture
             uri = _data_uri(read_for_size(sample.path, SIDE)[0])
             pictures.append(Picture(uri, sample.width, sample.height, caption, boxes))
