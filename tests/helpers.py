@@ -65,7 +65,7 @@ def assert_alike(found, wanted, overlap=0.9):
         assert (matches.max(axis=1) > overlap).all()
 
 
-def film(path, frames, rate=Fraction(25), sound=None, times=None, options=None):
+def film(path, frames, rate=Fraction(25), sound=None, times=None, options=None, seconds_of_sound=None):
     """`times` are in milliseconds."""
     with av.open(str(path), "w", options=options or {}) as container:
         video = container.add_stream("mpeg4", rate=rate)
@@ -80,7 +80,10 @@ def film(path, frames, rate=Fraction(25), sound=None, times=None, options=None):
             container.mux(video.encode(frame))
         container.mux(video.encode())
         if audio:
-            tone = np.sin(np.arange(int(44100 * len(frames) / rate)) / 10).astype(np.float32)[None] / 2
+            tone = (
+                np.sin(np.arange(int(44100 * (seconds_of_sound or len(frames) / rate))) / 10).astype(np.float32)[None]
+                / 2
+            )
             frame = av.AudioFrame.from_ndarray(tone, format="fltp", layout="mono")
             frame.sample_rate, frame.pts = 44100, 0
             container.mux([*audio.encode(frame), *audio.encode()])

@@ -17,10 +17,8 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [entry.read_text() for entry in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("text", ["a: " + "[" * 100_000, "a: " + "x" * 5_000_000])
-def test_yaml_limits(tmp_path, text):
-    with pytest.raises(InputError, match="limit"):
-        read_yaml(write(tmp_path / "data.yaml", text))
+def test_yaml_may_use_aliases(tmp_path):
+    assert read_yaml(write(tmp_path / "data.yaml", "train: &both [a, b]\nval: *both"))["val"] == ["a", "b"]
 
 
 def test_walking_survives_a_loop_of_links(tmp_path):

@@ -77,3 +77,9 @@ def test_bad_files_are_named(tmp_path):
 def test_too_many_pixels_are_refused_before_decoding(tmp_path):
     with pytest.raises(InputError, match="limit"):
         read_image(write(tmp_path / "huge.ppm", b"P6 50000 50000 255 "))
+
+
+def test_pillows_own_pixel_limit_neither_applies_nor_changes(tmp_path):
+    before = Image.MAX_IMAGE_PIXELS
+    assert read_header(write(tmp_path / "phone.ppm", b"P6 16320 12240 255 "))[:2] == (16320, 12240)
+    assert before == Image.MAX_IMAGE_PIXELS

@@ -235,3 +235,25 @@ def test_real_data_sets(shared, name, sizes, classes):
     dataset = load_dataset(shared / "datasets" / name)
     assert [len(samples) for samples in dataset.splits.values()] == sizes
     assert len(dataset.names) == classes
+
+
+@pytest.mark.parametrize("name", ["aquarium", "bccd", "coco128"])
+def test_reading_only_the_val_split_gives_the_same_val_split(shared, name):
+    whole, part = (load_dataset(shared / "datasets" / name, only=only) for only in (None, "val"))
+    assert part.names == whole.names and ("train" in part.splits) == (name != "aquarium")
+    for one, other in zip(part.splits["val"], whole.splits["val"], strict=True):
+        assert one.path == other.path and np.array_equal(one.xyxy, other.xyxy)
+
+
+def test_coco_results_use_the_ids_of_the_split_that_was_read(tmp_path):
+    for split, category in (("train", 1), ("val", 2), ("test", 3)):
+        picture(tmp_path / split / "a.jpg")
+        document = {
+            "images": [{"id": 1, "file_name": "a.jpg"}],
+            "categories": [{"id": category, "name": "cat"}],
+            "annotations": [{"image_id": 1, "category_id": category, "bbox": [5, 5, 20, 20]}],
+        }
+        write(tmp_path / split / "labels.json", json.dumps(document))
+    tested = load_dataset(tmp_path, only="test")
+    assert list(tested.splits) == ["test"] and tested.splits["test"][0].path == tmp_path / "test/a.jpg"
+    assert (tested.category_ids, load_dataset(tmp_path).category_ids) == ({"cat": 3}, {"cat": 2})

@@ -3,6 +3,7 @@ import threading
 import time
 from contextlib import suppress
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
@@ -12,7 +13,7 @@ from helpers import assert_alike, film, write
 from onelook import InputError
 from onelook.core.images import read_image
 from onelook.inference.sources import expand
-from onelook.inference.video import read_frames
+from onelook.inference.video import open_container, read_frames
 
 
 @pytest.mark.parametrize("quarters", [1, 2, 3])
@@ -35,6 +36,40 @@ def test_a_cut_video_gives_its_frames_and_then_says_so(tmp_path, suffix):
     with pytest.raises(InputError, match="cut short"):
         seen.extend(read_frames(*expand(path)))
     assert 10 < len(seen) < 30
+
+
+@pytest.mark.parametrize("name", ["a.wmv", "a.mkv"])
+def test_sound_that_outlasts_the_picture_is_no_damage(tmp_path, name):
+    path = film(tmp_path / name, [np.zeros((64, 64, 3), np.uint8)] * 6, sound="aac", seconds_of_sound=3)
+    assert len(list(read_frames(*expand(path)))) == 6
+
+
+def test_a_title_in_another_encoding(tmp_path):
+    path = film(tmp_path / "a.avi", [np.zeros((64, 64, 3), np.uint8)] * 2)
+    assert b"Lavf" in path.read_bytes()
+    assert len(list(read_frames(*expand(write(path, path.read_bytes().replace(b"Lavf", b"caf\xe9")))))) == 2
+
+
+def test_a_preview_stream_is_passed_over(tmp_path):
+    with av.open(str(tmp_path / "a.mkv"), "w") as container:
+        streams = [container.add_stream("mpeg4", 25, width=side, height=side) for side in (32, 64)]
+        streams[1].disposition = av.stream.Disposition.default
+        for stream, count in zip(streams, (1, 5), strict=True):
+            for _ in range(count):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8))))
+            container.mux(stream.encode())
+    assert [frame.size for frame in read_frames(*expand(tmp_path / "a.mkv"))] == [(64, 64)] * 5
+
+
+def test_windows_cameras_are_counted_without_the_microphones(monkeypatch):
+    devices = [av.DeviceInfo(name, "", False, [kind]) for name, kind in (("mic", "audio"), ("desk", "video"))]
+    (first,), (second,) = expand(0), expand(1)
+    monkeypatch.setattr("onelook.inference.video.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(av, "enumerate_input_devices", lambda _: devices)
+    monkeypatch.setattr(av, "open", lambda name, format: (name, format))
+    assert open_container(first) == ("video=desk", "dshow")
+    with pytest.raises(InputError, match="no camera 1"):
+        open_container(second)
 
 
 def test_ids_stay_with_moving_objects(detector, photo, tmp_path):

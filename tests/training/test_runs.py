@@ -106,6 +106,21 @@ def test_a_full_disk_loses_nothing(shapes, tmp_path, monkeypatch, victim):
     assert_same(onelook.train(resume=tmp_path / "full"), train(shapes, tmp_path / "whole"))
 
 
+def test_a_spreadsheet_that_locks_the_metrics_does_not_end_the_run(shapes, tmp_path, monkeypatch, capsys):
+    replace, locked = Path.replace, []
+
+    def as_on_windows(path, target):
+        if locked and target.name == "metrics.csv":
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    run = train(
+        shapes, tmp_path, epochs=3, on_epoch=lambda row: locked.append(row) if row.epoch < 3 else locked.clear()
+    )
+    assert len(run.history) == 3 and "metrics.csv is in use" in capsys.readouterr().err
+
+
 def test_a_run_of_format_1_opens_and_extends(shapes, tmp_path):
     run = Run(shutil.copytree(FIXTURES / "run-v1", tmp_path / "run"))
     before = run.history

@@ -34,6 +34,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
             return 141
         note(f"onelook: {error.filename or 'cannot read or write a file'}: {error.strerror or error}.")
+    except ImportError as error:
+        if error.name != "cv2":
+            raise
+        remedy = "pip install --force-reinstall --no-deps opencv-python-headless"
+        note(f"onelook: OpenCV does not load ({error}). Its desktop build needs a screen's libraries. Run: {remedy}")
     except Exception as error:
         if not is_out_of_memory(error):
             raise

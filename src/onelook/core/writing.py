@@ -29,6 +29,18 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
+def write_new(path: Path, content: bytes) -> None:
+    """For results by the thousand: refuses to overwrite, and does not wait for the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("xb")
+    try:
+        with file:
+            file.write(content)
+    except OSError as error:
+        path.unlink()
+        raise InputError(f"{path}: cannot write it ({error.strerror}).") from error
+
+
 def make_output_folder(folder: Path) -> Path:
     """Creates the folder and proves that it takes files, before any work is spent."""
     try:

@@ -16,7 +16,7 @@ from onelook.core.detections import Detections
 from onelook.core.errors import require
 from onelook.core.machine import cores
 from onelook.core.reading import read_text
-from onelook.core.writing import make_output_folder, unused_name
+from onelook.core.writing import make_output_folder, unused_name, write_new
 from onelook.inference.sources import Source
 from onelook.outputs.tables import coco_results, csv_table
 
@@ -45,7 +45,7 @@ class OutputFolder(ExitStack):
         if "labels" in kinds:
             listing, path = "".join(f"{name}\n" for name in names), folder / "labels/classes.txt"
             if not path.exists():
-                self._write(path.relative_to(folder), listing.encode())
+                write_new(path, listing.encode())
             require(read_text(path).split() == listing.split(), f"{path} lists other classes. Choose another folder.")
         self._pending: deque[Future[None]] = deque()
         self._image_threads = self.enter_context(ThreadPoolExecutor(cores()))
@@ -72,7 +72,7 @@ class OutputFolder(ExitStack):
         for table in self._tables:
             table(found, name.as_posix())
         if "labels" in self._kinds:
-            self._write(Path(f"labels/{name}.txt"), found.to_yolo().encode())
+            write_new(self._folder / f"labels/{name}.txt", found.to_yolo().encode())
         if "crops" in self._kinds:
             self._submit(self._image_threads, self._save_crops, Path("crops", name), found)
         if "drawn" in self._kinds and is_image:
@@ -119,11 +119,5 @@ class OutputFolder(ExitStack):
 
     def _save_image(self, path: Path, pixels: Array) -> None:
         options = [cv2.IMWRITE_JPEG_QUALITY, 90] if path.suffix == ".jpg" else []
-        self._write(
-            path, cv2.imencode(path.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR, pixels), options)[1].tobytes()
-        )
-
-    def _write(self, path: Path, content: bytes) -> None:
-        (self._folder / path).parent.mkdir(parents=True, exist_ok=True)
-        with (self._folder / path).open("xb") as file:
-            file.write(content)
+        encoded = cv2.imencode(path.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR, pixels), options)[1]
+        write_new(self._folder / path, encoded.tobytes())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onelook.core.boxes import Array
-from onelook.core.errors import require
+from onelook.core.errors import InputError, require
 from onelook.core.images import read_for_size
 from onelook.core.letterbox import Letterbox, round_up
 from onelook.core.options import build, refuse_unknown
@@ -59,12 +59,17 @@ def export_model(
     graph = standard_graph(source, size, (settings.conf, settings.iou) if settings.nms else None)
     with tempfile.TemporaryDirectory(dir=make_output_folder(path.parent), prefix=".export") as scratch:
         draft = Path(scratch, path.name)
-        if settings.format == "onnx":
-            draft.write_bytes(graph)
-        else:
-            sparse = None if settings.static or settings.nms else sparse_graph(source)
-            calibration = _calibration_images(dataset, source.metadata.imgsz, size) if dataset else []
-            write_openvino(draft, graph, sparse, source.metadata, calibration)
+        sparse = (
+            sparse_graph(source) if settings.format == "openvino" and not (settings.static or settings.nms) else None
+        )
+        calibration = _calibration_images(dataset, source.metadata.imgsz, size) if dataset else []
+        try:
+            if settings.format == "onnx":
+                draft.write_bytes(graph)
+            else:
+                write_openvino(draft, graph, sparse, source.metadata, calibration)
+        except OSError as error:
+            raise InputError(f"{path}: cannot write it ({error.strerror}).") from error
         forms = [draft, draft / "model.xml"] if draft.is_dir() else [draft]
         export = Export(path)
         if dataset:

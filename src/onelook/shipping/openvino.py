@@ -1,5 +1,6 @@
 """An OpenVINO folder, in float or INT8."""
 
+import errno
 import logging
 import math
 import sys
@@ -36,7 +37,10 @@ def write_openvino(
             if calibration:
                 model = _quantised(model, calibration, to_inputs)
             (folder / path).parent.mkdir(exist_ok=True, parents=True)
-            openvino.save_model(model, folder / path, compress_to_fp16=False)
+            try:
+                openvino.save_model(model, folder / path, compress_to_fp16=False)
+            except RuntimeError as error:  # it does not say why
+                raise OSError(errno.EIO, "OpenVINO could not save it; is the disk full?") from error
     entries = {"task": "detect", "stride": STRIDES[-1], "batch": 1, "imgsz": [metadata.imgsz] * 2}
     text = yaml.safe_dump({**entries, "names": dict(enumerate(metadata.names))}, allow_unicode=True, sort_keys=False)
     (folder / "metadata.yaml").write_text(text, encoding="utf-8")
