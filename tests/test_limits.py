@@ -120,16 +120,18 @@ def test_a_batch_that_does_not_fit(shapes, tmp_path):
     assert "Lower batch (24)" in refusal("train", shapes, *options, memory=1500 * MIB, seconds=60)
 
 
-@pytest.mark.parametrize("job", ["photo", "video", "val", "onnx", "openvino", "train"])
-def test_a_disk_that_fills_up_leaves_no_half_file(shapes, tmp_path, job):
-    photo, out = picture(tmp_path / "a.jpg", (1600, 1200)), tmp_path / "out"
+@pytest.mark.parametrize(
+    ("job", "room"), [("video", 10), *((job, 8000) for job in ("photo", "video", "val", "onnx", "openvino", "train"))]
+)
+def test_a_disk_that_fills_up_leaves_no_half_file(shapes, tmp_path, job, room):
+    photo, out = picture(tmp_path / "a.jpg", (800, 600)), tmp_path / "out"
     arguments = {
         "photo": ["predict", photo, "--model", WEIGHTS, "--out", out],
-        "video": ["predict", film(tmp_path / "a.mp4", [read_image(photo)] * 3), "--model", WEIGHTS, "--out", out],
+        "video": ["predict", film(tmp_path / "a.mp4", [read_image(photo)] * 40), "--model", WEIGHTS, "--out", out],
         "val": ["val", shapes, "--model", WEIGHTS, "--out", out],
         "onnx": ["export", WEIGHTS, "--out", out / "a.onnx"],
         "openvino": ["export", WEIGHTS, "--format", "openvino", "--out", out / "a"],
         "train": ["train", shapes, "--out", out, *flags(TINY)],
     }[job]
-    assert str(out) in refusal(*arguments, memory=1 << 40, seconds=100, file_size=8000).splitlines()[-1]
-    assert [path for path in out.rglob("*") if path.is_file() and path.stat().st_size >= 8000 and job != "video"] == []
+    assert str(out) in refusal(*arguments, memory=1 << 40, seconds=100, file_size=room).splitlines()[-1]
+    assert [path for path in out.rglob("*") if path.is_file() and path.stat().st_size >= room] == []

@@ -30,7 +30,8 @@ class VideoWriter(ExitStack):
         self._sound_time, self._rate = Fraction(-1), DEFAULT_RATE
         original = self.enter_context(open_container(source)) if source.kind == "video" else None
         # A recording of a live source is written in fragments, so that even a kill leaves it playable.
-        options = {"movflags": "faststart" if original else "frag_keyframe+empty_moov+default_base_moof"}
+        self._in_fragments, self._has_failed = not original, False
+        options = {"movflags": "frag_keyframe+empty_moov+default_base_moof" if self._in_fragments else "faststart"}
         self._output = self.enter_context(av.open(f"file:{path}", "w", format="mp4", options=options))
         if original:
             self._rate = picture_of(original, source).guessed_rate or DEFAULT_RATE
@@ -47,7 +48,7 @@ class VideoWriter(ExitStack):
                 self._video.codec_context.sample_aspect_ratio = shape if picture.width == size[0] else 1 / shape
             if original.streams.audio:
                 self._sound = self._sound_of(original)
-        self.callback(self._finish)
+        self.callback(self._encode, None)
 
     def write(self, pixels: Array, time: Fraction) -> None:
         margins = (0, self._size[1] % 2, 0, self._size[0] % 2)
@@ -58,9 +59,22 @@ class VideoWriter(ExitStack):
         frame = av.VideoFrame.from_ndarray(planes, format="yuv420p")
         self._tick = max(self._tick + 1, round((time - self._start) / CLOCK))
         frame.pts, frame.time_base = self._tick, CLOCK
+        self._encode(frame)
+
+    def _encode(self, frame: av.VideoFrame | None) -> None:
+        """None stands for the end."""
+        if self._has_failed:  # FFmpeg crashes if it is given more after a failure
+            return
         try:
             self._mux(self._video.encode(frame))
+            if frame is None:
+                self._output.close()
         except av.FFmpegError as error:
+            self._has_failed = True
+            with suppress(av.FFmpegError):
+                self._output.close()
+            if not self._in_fragments:  # without the index at its end, nothing plays it
+                self._path.unlink(missing_ok=True)
             raise InputError(f"{self._path}: cannot write the video ({error.strerror}).") from error
 
     def _mux(self, pictures: list[av.Packet]) -> None:
@@ -70,9 +84,6 @@ class VideoWriter(ExitStack):
         while self._sound_time < self._tick * CLOCK + 1 / self._rate and (packet := next(self._sound, None)):
             self._sound_time = (packet.pts or 0) * packet.time_base
             self._output.mux(packet)
-
-    def _finish(self) -> None:
-        self._mux(self._video.encode())
 
     def _sound_of(self, original: InputContainer) -> Iterator[av.Packet]:
         """AAC is copied as it is. Anything else is turned into AAC, which every browser plays."""
