@@ -69,9 +69,10 @@ def film(path, frames, rate=Fraction(25), sound=None, times=None, options=None, 
     """`times` are in milliseconds."""
     with av.open(str(path), "w", options=options or {}) as container:
         video = container.add_stream("mpeg4", rate=rate)
-        video.height, video.width, video.bit_rate = *frames[0].shape[:2], 20_000_000
+        codec = video.codec_context
+        codec.height, codec.width, codec.bit_rate = *frames[0].shape[:2], 20_000_000
         if times:
-            video.time_base = video.codec_context.time_base = Fraction(1, 1000)
+            video.time_base = codec.time_base = Fraction(1, 1000)
         audio = container.add_stream(sound, rate=44100, layout="mono") if sound else None
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")

@@ -53,7 +53,7 @@ def test_a_title_in_another_encoding(tmp_path):
 def test_a_preview_stream_is_passed_over(tmp_path):
     with av.open(str(tmp_path / "a.mkv"), "w") as container:
         streams = [container.add_stream("mpeg4", 25, width=side, height=side) for side in (32, 64)]
-        streams[1].disposition = av.stream.Disposition.default
+        streams[1].disposition = av.stream.Disposition.default.value
         for stream, count in zip(streams, (1, 5), strict=True):
             for _ in range(count):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8))))
@@ -87,7 +87,8 @@ def test_a_live_source_drops_stale_frames():
         connection = server.accept()[0]
         with suppress(OSError), connection, connection.makefile("wb", 0) as pipe, av.open(pipe, "w", "mjpeg") as output:
             stream = output.add_stream("mjpeg", Fraction(50))
-            stream.width, stream.height, stream.pix_fmt = 320, 240, "yuvj420p"
+            codec = stream.codec_context
+            codec.width, codec.height, codec.pix_fmt = 320, 240, "yuvj420p"
             for pixels in np.random.default_rng(0).integers(0, 255, (100, 240, 320, 3), np.uint8):
                 output.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
                 time.sleep(0.02)

@@ -2,6 +2,7 @@ import csv
 import json
 import signal
 import subprocess
+import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -65,6 +66,7 @@ def test_drawn_video_keeps_timing_and_sound(checkpoint, photo, tmp_path, name, s
             assert stream.duration * stream.time_base == pytest.approx(0.5, abs=0.08)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C would reach the tests' own console too")
 def test_ctrl_c_leaves_a_playable_video(shared, checkpoint, tmp_path):
     arguments = ["predict", shared / "videos/bottle-detection.mp4", "--model", checkpoint, "--out", tmp_path]
     with subprocess.Popen([*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -16,7 +16,7 @@ from onelook.report.page import write_report
 )
 def test_names_stay_text_in_a_browser(tmp_path, names):
     rng, class_ids = np.random.default_rng(0), np.arange(len(names)).repeat(2)
-    sample = Sample(picture(tmp_path / "<i>.jpg"), 200, 100, random_boxes(rng, len(class_ids)), class_ids)
+    sample = Sample(picture(tmp_path / "&lt;i.jpg"), 200, 100, random_boxes(rng, len(class_ids)), class_ids)
     benchmark = Benchmark(Dataset(tmp_path, "YOLO", names, {"val": [sample]}, []), "val", names)
     found = detections(sample.xyxy[::2] + 1, np.linspace(0.9, 0.5, len(names)), np.roll(class_ids, 1)[::2], names)
     write_report(tmp_path / "report.html", benchmark.score([found]), "model")
@@ -30,5 +30,5 @@ def test_names_stay_text_in_a_browser(tmp_path, names):
     options += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [browser, *options, "--dump-dom", (tmp_path / "report.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
-    assert "<bdi>&lt;b&gt;</bdi>" in dom and "&lt;i&gt;.jpg" in dom and "<title>onelook" in dom
+    assert "<bdi>&lt;b&gt;</bdi>" in dom and "&amp;lt;i.jpg" in dom and "<title>onelook" in dom
     assert dom.count("<polygon") == len(names)

@@ -1,7 +1,5 @@
 import errno
-import os
 import shutil
-import signal
 import subprocess
 import time
 from pathlib import Path
@@ -215,7 +213,7 @@ def test_a_killed_rank_ends_the_job_and_it_resumes(shapes, tmp_path):
         [*COMMAND, "train", shapes, "--out", run.folder, *options], stderr=subprocess.PIPE, text=True
     ) as job:
         wait_for(run.checkpoint.exists)
-        os.kill(psutil.Process(job.pid).children()[-1].pid, signal.SIGKILL)
+        psutil.Process(job.pid).children()[-1].kill()
         messages = job.communicate(timeout=45)[1]
     assert job.returncode == 2 and "--resume" in messages and "Traceback" not in messages
     epochs = len(run.history) + 1

@@ -61,15 +61,17 @@ def read_for_size(path: Path, imgsz: int | None) -> tuple[Array, Header]:
         header = _header(image)
         # OpenCV decodes a JPEG in half Pillow's time, and keeps the low byte of deep colour, which Pillow drops.
         is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
-        if is_jpeg or (image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)):
-            spare = max(image.size) / (1.5 * imgsz) if imgsz and is_jpeg else 1
-            flags = next((flag for factor, flag in REDUCTIONS.items() if factor <= spare), cv2.IMREAD_ANYDEPTH)
-            flags |= cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION  # the header's turn is the one authority
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-            if pixels is not None:  # else Pillow says what is wrong
-                turn = header.turn if image.format != "TIFF" else (0, 0, 0)  # libtiff turns it regardless
-                return turn_upright(from_array(pixels), turn), header
-        return from_pillow(image), header
+        is_deep = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
+        if is_jpeg:
+            spare = max(image.size) / (1.5 * imgsz) if imgsz else 1
+            flags = cv2.IMREAD_COLOR_RGB | next((flag for factor, flag in REDUCTIONS.items() if factor <= spare), 0)
+        else:
+            flags = cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH  # OpenCV 4 garbles a deep TIFF that it turns to RGB
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION  # the header's turn is the one authority
+        if (is_jpeg or is_deep) and (pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)) is not None:
+            turn = header.turn if image.format != "TIFF" else (0, 0, 0)  # libtiff turns it regardless
+            return turn_upright(from_array(pixels if is_jpeg else pixels[..., ::-1]), turn), header
+        return from_pillow(image), header  # also when OpenCV fails: Pillow says why
 
 
 def from_pillow(image: Image.Image) -> Array:

@@ -71,7 +71,7 @@ def _decode(source: Source) -> Generator[Decoded]:
             stream = picture_of(container, source)
             period = 1 / Fraction(stream.guessed_rate or DEFAULT_RATE)
             if source.kind == "video":
-                stream.thread_type = "AUTO"  # adds a few frames of delay, so not for live sources
+                stream.codec_context.thread_type = "AUTO"  # adds a few frames of delay, so not for live sources
             time, end, damaged = -period, Fraction(0), False
             # Where the picture states no length of its own it gets the file's, which the sound may fill.
             has_own_length = stream.frames or "DURATION" in stream.metadata or source.kind == "live"

@@ -37,15 +37,14 @@ class VideoWriter(ExitStack):
             self._rate = picture_of(original, source).guessed_rate or DEFAULT_RATE
         speed = {"preset": "ultrafast", "crf": "23"}  # any slower preset costs more than the detector
         self._video = self._output.add_stream("libx264", self._rate, speed)
-        self._video.width, self._video.height = round_up(size[0], 2), round_up(size[1], 2)  # 4:2:0 needs even sides
-        self._video.pix_fmt = "yuv420p"
-        self._video.time_base = self._video.codec_context.time_base = CLOCK
-        self._video.codec_context.colorspace = BT601
-        self._video.codec_context.thread_type = "FRAME"
+        codec = self._video.codec_context
+        codec.width, codec.height = round_up(size[0], 2), round_up(size[1], 2)  # 4:2:0 needs even sides
+        codec.pix_fmt, codec.colorspace, codec.thread_type = "yuv420p", BT601, "FRAME"
+        self._video.time_base = codec.time_base = CLOCK
         if original:
             picture = picture_of(original, source)
             if shape := picture.sample_aspect_ratio:
-                self._video.codec_context.sample_aspect_ratio = shape if picture.width == size[0] else 1 / shape
+                codec.sample_aspect_ratio = shape if picture.codec_context.width == size[0] else 1 / shape
             if original.streams.audio:
                 self._sound = self._sound_of(original)
         self.callback(self._encode, None)

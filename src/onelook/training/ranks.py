@@ -104,9 +104,10 @@ def launch(folder: Path, processes: int) -> None:
     from torch.distributed.run import main as torchrun
 
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    signals = ["--signals-to-handle=SIGTERM,SIGINT"] if os.name == "nt" else []  # it has no others
     command = [sys.executable, "-m", "onelook", "train", "--resume", str(folder)]
     try:
-        torchrun([*meeting, f"--nproc-per-node={processes}", "--no-python", *command])
+        torchrun([*meeting, *signals, f"--nproc-per-node={processes}", "--no-python", *command])
     except SignalException as error:
         raise KeyboardInterrupt from error
     except ChildFailedError as error:
