@@ -14,7 +14,7 @@ import numpy as np
 
 import onelook
 from onelook.core.boxes import to_centres
-from onelook.evaluation.metrics import Benchmark
+from onelook.evaluation.benchmark import Benchmark
 
 SHARED = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 _scratch = tempfile.TemporaryDirectory(prefix="onelook-benchmark-")
@@ -105,19 +105,9 @@ def peer_ap(weights: Path, data: Path, imgsz: int) -> float:
 
 
 def row(*cells: object) -> None:
-    print(
-        "| "
-        + " | ".join(
-            f"{cell:.3g}"
-            if isinstance(cell, float) and cell < 100
-            else f"{cell:.0f}"
-            if isinstance(cell, float)
-            else str(cell)
-            for cell in cells
-        )
-        + " |",
-        flush=True,
-    )
+    """A line of a Markdown table."""
+    texts = [format(cell, ".3g" if cell < 100 else ".0f") if isinstance(cell, float) else str(cell) for cell in cells]
+    print(f"| {' | '.join(texts)} |", flush=True)
 
 
 measure(YOLO, "settings", "sync=False")

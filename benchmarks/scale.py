@@ -1,6 +1,6 @@
 """Inputs far larger, or stranger, than usual. onelook alone; the peer is not needed.
 
-python benchmarks/scale.py [many-images] [many-frames] [extreme-objects] [crowded] [many-classes]
+python benchmarks/scale.py [many-images] [many-frames] [extreme-objects] [crowded]
 """
 
 import os
@@ -117,26 +117,8 @@ def crowded(root: Path) -> None:
     timed("evaluate", lambda: onelook.Detector(run.best).evaluate(data))
 
 
-def many_classes(root: Path) -> None:
-    """1,000 classes."""
-    rng = np.random.default_rng(0)
-
-    def scene() -> tuple:
-        return np.zeros((320, 320, 3), np.uint8), [
-            (rng.integers(1000), x, rng.integers(280), 30, 30) for x in range(0, 320, 32)
-        ]
-
-    data = generate(root, [f"kind {index}" for index in range(1000)], (100, 100), scene)
-    run = timed("train two epochs", lambda: onelook.train(data, imgsz=320, epochs=2, out=root / ".run"))
-    timed("evaluate", lambda: onelook.Detector(run.best).evaluate(data))
-    timed("predict 100 images", lambda: list(onelook.Detector(run.best).stream(data / "val")))
-
-
 if __name__ == "__main__":
-    parts = {
-        part.__name__.replace("_", "-"): part
-        for part in (many_images, many_frames, extreme_objects, crowded, many_classes)
-    }
+    parts = {part.__name__.replace("_", "-"): part for part in (many_images, many_frames, extreme_objects, crowded)}
     for name in sys.argv[1:] or parts:
         print(f"{name}: {parts[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as folder:

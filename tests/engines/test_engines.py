@@ -8,10 +8,12 @@ import pytest
 import torch
 from helpers import COMMAND, FIXTURES, run_command, write
 
-from onelook import Detector
+from onelook import Detector, InputError
+from onelook.core.metadata import Metadata
 from onelook.engines import cache
 from onelook.engines.choose import open_engine
 from onelook.engines.pytorch import TorchEngine
+from onelook.graphs.builder import Graph
 from onelook.model.weights import load_model, save_model
 
 WEIGHTS = FIXTURES / "run-v1/best.safetensors"
@@ -103,4 +105,20 @@ def test_a_missing_extra_names_its_install_command(shapes, tmp_path):
     write(tmp_path / "onnxruntime.py", "raise ModuleNotFoundError(name='onnxruntime')")
     arguments = ["predict", shapes / "images/val", "--model", WEIGHTS, "--engine", "onnxruntime"]
     result = run_command(*arguments, env={**os.environ, "PYTHONPATH": str(tmp_path)})
-    assert result.returncode == 2 and 'pip install ".[onnxruntime]"' in result.stderr
+    assert result.returncode == 2 and 'pip install "onelook[onnxruntime]"' in result.stderr
+
+
+def test_a_desktop_opencv_on_a_server_names_the_remedy(shapes, tmp_path):
+    write(tmp_path / "cv2.py", "raise ImportError('libGL.so.1: cannot open shared object file', name='cv2')")
+    result = run_command("check", shapes, env={**os.environ, "PYTHONPATH": str(tmp_path)})
+    assert result.returncode == 2 and "opencv-python-headless" in result.stderr
+
+
+@pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+def test_an_export_that_fails_when_it_runs(tmp_path, engine):
+    graph = Graph()
+    images = graph.input("images", np.float32, (1, 3, "height", "width"))
+    graph.output("output0", graph.op("Reshape", images, [1, 5, 7]), np.float32, (1, 5, 7))
+    path = write(tmp_path / "a.onnx", graph.serialise(Metadata(("cat",), 64).to_strings()))
+    with pytest.raises(InputError, match="export it again"):
+        Detector(path, engine=engine).predict(np.zeros((64, 64, 3), np.uint8))

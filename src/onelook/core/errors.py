@@ -24,10 +24,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"{purpose} needs the package {error.name}. "
-            f'Install it by running this in the onelook checkout: pip install ".[{extra}]"'
-        ) from error
+        raise InputError(f'{purpose} needs the package {error.name}. Run: pip install "onelook[{extra}]"') from error
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -1,5 +1,6 @@
 """Finding users' files, and reading them within limits."""
 
+import hashlib
 import os
 import stat
 from collections.abc import Iterator
@@ -64,6 +65,18 @@ def _check_yaml_size(text: str, path: Path) -> None:
             raise InputError(f"{path}: nested deeper than the limit of {limits.NESTING} levels.")
         if values > limits.YAML_VALUES:
             raise InputError(f"{path}: it stands for more than the limit of {limits.YAML_VALUES:,} values.")
+
+
+def fingerprint(*paths: Path) -> str:
+    """Of the files' contents, whatever their names and dates."""
+    digests = []
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        except OSError as error:
+            raise InputError(f"{path}: cannot read it ({error.strerror}).") from error
+    return "".join(digests)
 
 
 def walk_files(root: Path) -> Iterator[Path]:

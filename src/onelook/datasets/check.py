@@ -1,6 +1,5 @@
 """`onelook check`: what a data set holds, and what in it would hurt training."""
 
-import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,11 +11,10 @@ import numpy as np
 from onelook.core.boxes import Array, sides
 from onelook.core.errors import InputError
 from onelook.core.images import read_for_size
-from onelook.core.limits import CHECKPOINT_BYTES
 from onelook.core.machine import cores
 from onelook.core.metadata import check_imgsz
 from onelook.core.parallel import ordered_map
-from onelook.core.reading import read_bytes
+from onelook.core.reading import fingerprint
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.load import Data, load_dataset
 
@@ -90,10 +88,9 @@ def _file_problems(dataset: Dataset) -> list[Problem]:
             alike[sketch].append((split, path))
 
     for group in alike.values():
-        first_seen: dict[bytes, tuple[str, Path]] = {}
+        first_seen: dict[str, tuple[str, Path]] = {}
         for split, path in group if len({split for split, _ in group}) > 1 else ():
-            digest = hashlib.sha256(read_bytes(path, CHECKPOINT_BYTES)).digest()
-            other_split, other = first_seen.setdefault(digest, (split, path))
+            other_split, other = first_seen.setdefault(fingerprint(path), (split, path))
             if other_split != split:
                 message = f"this {split} image is a duplicate of {other} in {other_split}, which flatters the scores."
                 problems.append(Problem(path, None, message))

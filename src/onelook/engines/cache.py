@@ -39,18 +39,6 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
     return content
 
 
-def fingerprint(*paths: Path) -> str:
-    """Of the files' contents: weights that change get a new engine, whatever their name, size and date."""
-    digests = []
-    for path in paths:
-        try:
-            with path.open("rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-        except OSError as error:
-            raise InputError(f"{path}: cannot read it ({error.strerror}).") from error
-    return "".join(digests)
-
-
 def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(4)
 

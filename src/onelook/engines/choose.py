@@ -9,7 +9,8 @@ from pathlib import Path
 from onelook import __version__
 from onelook.core.errors import InputError, require
 from onelook.core.metadata import Metadata
-from onelook.engines.cache import cached, fingerprint
+from onelook.core.reading import fingerprint
+from onelook.engines.cache import cached
 from onelook.engines.exported import ExportedEngine, onnx_signature, openvino_metadata, openvino_signature
 from onelook.engines.protocol import Engine
 from onelook.engines.sessions import OnnxRuntimeSession, OpenVinoSession, Session, Source

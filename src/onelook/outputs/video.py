@@ -7,14 +7,13 @@ from pathlib import Path
 
 import av
 import cv2
-from av.container import InputContainer
 
 from onelook.core.boxes import Array
-from onelook.core.console import note
 from onelook.core.errors import InputError
 from onelook.core.letterbox import resize, round_up
 from onelook.inference.sources import Source
 from onelook.inference.video import DEFAULT_RATE, open_container, picture_of
+from onelook.outputs.sound import sound_packets
 
 CLOCK = Fraction(1, 90_000)  # holds every usual frame rate exactly
 BT601 = 6  # FFmpeg's number for the matrix that OpenCV converts with
@@ -46,7 +45,7 @@ class VideoWriter(ExitStack):
             if shape := picture.sample_aspect_ratio:
                 codec.sample_aspect_ratio = shape if picture.codec_context.width == size[0] else 1 / shape
             if original.streams.audio:
-                self._sound = self._sound_of(original)
+                self._sound = sound_packets(original, self._output, start)
         self.callback(self._encode, None)
 
     def write(self, pixels: Array, time: Fraction) -> None:
@@ -83,28 +82,3 @@ class VideoWriter(ExitStack):
         while self._sound_time < self._tick * CLOCK + 1 / self._rate and (packet := next(self._sound, None)):
             self._sound_time = (packet.pts or 0) * packet.time_base
             self._output.mux(packet)
-
-    def _sound_of(self, original: InputContainer) -> Iterator[av.Packet]:
-        """AAC is copied as it is. Anything else is turned into AAC, which every browser plays."""
-        source = original.streams.audio[0]
-        if source.codec_context is None or not source.time_base:
-            note(f"{self._path} has no sound: the source's cannot be decoded.")
-            return iter(())
-        is_aac = source.codec_context.name == "aac"
-        target = self._output.add_stream_from_template(source) if is_aac else self._output.add_stream("aac", 48_000)
-        shift = round(self._start / source.time_base)
-
-        def packets() -> Iterator[av.Packet]:
-            with suppress(av.FFmpegError):  # the reader of the frames reports a damaged file
-                for packet in original.demux(source):
-                    if packet.pts is not None:
-                        packet.pts = packet.dts = packet.pts - shift
-                    if not is_aac:
-                        yield from (encoded for frame in packet.decode() for encoded in target.encode(frame))
-                    elif packet.size:
-                        packet.stream = target
-                        yield packet
-                if not is_aac:
-                    yield from target.encode()
-
-        return packets()

@@ -8,26 +8,16 @@ import torch
 
 from onelook.core.console import note
 from onelook.core.errors import InputError, is_out_of_memory, require
-from onelook.core.letterbox import round_up
 from onelook.core.machine import keep_freed_memory
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.load import Data, load_dataset
-from onelook.model.architecture import SCALES
-from onelook.model.devices import training_dtype
-from onelook.model.source import PUBLISHED
-from onelook.model.weights import Model, load_model
-from onelook.training.capacity import device_memory, largest_batch
-from onelook.training.checkpoint import Checkpoint, load_checkpoint
-from onelook.training.initial import initial_model
 from onelook.training.loop import Callback, Trainer
+from onelook.training.prepare import Prepared, new_run, resumed_run
 from onelook.training.ranks import Ranks, joined, launch, under_torchrun
-from onelook.training.recipe import Job, complete
-from onelook.training.run import Run, claim_folder, read_config
+from onelook.training.run import Run, read_config
 from onelook.training.settings import Settings
 
 PathLike = str | os.PathLike[str]
-# What a resumed run may be given anew.
-CHANGEABLE = ("epochs", "device", "patience", "minutes", "val_every", "pool_gb", "cuda_graph", "triton")
 
 
 def train(
@@ -65,83 +55,26 @@ def train(
         dataset = load_dataset(data)
         require(len(dataset.split("train")) >= processes, "There are more devices than training images.")
 
-        def prepare() -> tuple[Run, Settings, Model, Checkpoint | None]:
+        def prepare() -> Prepared:
             if resume:
-                prepared = _reopen(Run(Path(resume)), given, stored, dataset)
+                prepared = resumed_run(Run(Path(resume)), given, stored, dataset)
             else:
-                prepared = _begin(out, given, dataset, ranks, processes)
-            prepared[0].write_config(str(dataset.source), prepared[1].flat())
-            for remark in [] if launches else [*dataset.remarks(), _summary(prepared[0], prepared[1], dataset, ranks)]:
+                prepared = new_run(Path(out).expanduser() if out else None, given, dataset, ranks, processes)
+            prepared.run.write_config(str(dataset.source), prepared.settings.flat())
+            for remark in [] if launches else [*dataset.remarks(), _summary(prepared, dataset, ranks)]:
                 note(remark)
             return prepared
 
-        run, settings, model, checkpoint = ranks.from_leader(prepare)
+        prepared = ranks.from_leader(prepare)
         if launches:
-            launch(run.folder, processes)
+            launch(prepared.run.folder, processes)
         else:
-            _fit(run, dataset, model, settings, ranks, checkpoint, on_epoch)
-        return run
+            _fit(prepared, dataset, ranks, on_epoch)
+        return prepared.run
 
 
-def _begin(
-    out: PathLike | None, given: dict[str, Any], dataset: Dataset, ranks: Ranks, processes: int
-) -> tuple[Run, Settings, Model, None]:
-    asked = Settings.from_flat(given)
-    model = initial_model(asked, dataset.names)
-    imgsz = round_up(asked.run.imgsz or model.metadata.imgsz)
-    if asked.run.imgsz not in (None, imgsz):
-        note(f"The network needs a multiple of 32, so imgsz {asked.run.imgsz} becomes {imgsz}.")
-    given = given | {"imgsz": imgsz}
-    if asked.run.model not in (*SCALES, *PUBLISHED) and os.path.exists(asked.run.model):
-        given["model"] = os.path.abspath(asked.run.model)
-
-    memory = device_memory(ranks.device, ranks.local_count if under_torchrun() else processes)
-    dtype = training_dtype(ranks.device) if asked.run.amp else torch.float32
-    fitting = largest_batch(model.network, imgsz, dtype, memory / 2)
-    job = Job(len(dataset.split("train")), len(dataset.split("val")), processes, fitting, memory / 1e9)
-    settings = complete(given, job)
-
-    # By default a run goes under the working directory, unless that would put it among the user's data.
-    home = dataset.root.parent if Path.cwd().is_relative_to(dataset.root.resolve()) else Path()
-    return claim_folder(Path(out).expanduser() if out else None, home / "runs" / "train"), settings, model, None
-
-
-def _reopen(
-    run: Run, given: dict[str, Any], stored: dict[str, Any], dataset: Dataset
-) -> tuple[Run, Settings, Model, Checkpoint | None]:
-    settings = Settings.from_flat(given)
-    fixed = [name for name, value in given.items() if name not in CHANGEABLE and value != stored.get(name)]
-    require(not fixed, f"A resumed run keeps its {', '.join(fixed)}. Only these can change: {', '.join(CHANGEABLE)}.")
-    require(
-        settings.run.imgsz and settings.run.batch and settings.run.pool_gb,
-        f"{run.config}: this is not the file that a run wrote. To start a run from it, give it as config.",
-    )
-    for leftover in run.folder.glob(".*.partial.*"):
-        leftover.unlink()
-    if not run.checkpoint.exists():  # it was stopped in its first epoch
-        require(
-            not run.metrics.exists() or len(run.history) < 2,
-            f"{run.checkpoint} is missing. Start a new run with --model {run.last}.",
-        )
-        return run, settings, initial_model(settings, dataset.names), None
-    model, checkpoint = load_model(run.last), load_checkpoint(run.checkpoint)
-    require(
-        list(model.metadata.names) == dataset.names, f"{dataset.root}: its classes have changed since {run.folder}."
-    )
-    done = len(checkpoint.standing.history)
-    require(done <= settings.run.epochs, f"{run.folder} has already run {done} epochs. Ask for more than that.")
-    return run, settings, model, checkpoint
-
-
-def _fit(
-    run: Run,
-    dataset: Dataset,
-    model: Model,
-    settings: Settings,
-    ranks: Ranks,
-    checkpoint: Checkpoint | None,
-    on_epoch: Callback | None,
-) -> None:
+def _fit(prepared: Prepared, dataset: Dataset, ranks: Ranks, on_epoch: Callback | None) -> None:
+    run, settings, model, checkpoint = prepared
     keep_freed_memory()
     if ranks.count > 1 or "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(ranks.threads)
@@ -161,7 +94,8 @@ def _fit(
         raise
 
 
-def _summary(run: Run, settings: Settings, dataset: Dataset, ranks: Ranks) -> str:
+def _summary(prepared: Prepared, dataset: Dataset, ranks: Ranks) -> str:
+    run, settings = prepared.run, prepared.settings
     return (
         f"Training on {len(dataset.split('train'))} images of {len(dataset.names)} classes at {settings.run.imgsz} px, "
         f"in batches of {settings.run.batch} on {ranks.device}. Saving to {run.folder}."
