@@ -257,3 +257,11 @@ def test_coco_results_use_the_ids_of_the_split_that_was_read(tmp_path):
     tested = load_dataset(tmp_path, only="test")
     assert list(tested.splits) == ["test"] and tested.splits["test"][0].path == tmp_path / "test/a.jpg"
     assert (tested.category_ids, load_dataset(tmp_path).category_ids) == ({"cat": 3}, {"cat": 2})
+
+
+def test_classes_that_count_from_1_are_noticed_from_a_split_without_the_last(tmp_path):
+    write(tmp_path / "classes.txt", "cat\ndog")
+    for split, class_id in (("train", 2), ("val", 1)):
+        write(picture(tmp_path / split / "a.jpg").with_suffix(".txt"), f"{class_id} 0.5 0.5 0.2 0.2")
+    with pytest.raises(InputError, match="count from 1"):
+        load_dataset(tmp_path, only="val")

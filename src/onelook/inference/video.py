@@ -106,11 +106,9 @@ def _stated_end(stream: av.VideoStream) -> Fraction:
     with suppress(KeyError, ValueError):
         hours, minutes, seconds = map(Fraction, stream.metadata["DURATION"].split(":"))  # Matroska
         return 3600 * hours + 60 * minutes + seconds
-    return (
-        ((stream.start_time or 0) + stream.duration) * Fraction(stream.time_base or 0)
-        if stream.duration
-        else Fraction(0)
-    )
+    if stream.duration and stream.time_base:
+        return ((stream.start_time or 0) + stream.duration) * stream.time_base
+    return Fraction(0)
 
 
 def _upright(frame: av.VideoFrame, pixels: Array) -> Array:

@@ -21,7 +21,7 @@ from onelook.graphs.sparse import sparse_graph
 from onelook.graphs.standard import standard_graph
 from onelook.inference.detector import Detector
 from onelook.model.source import PUBLISHED, find_weights
-from onelook.model.weights import load_model
+from onelook.model.weights import Model, load_model
 from onelook.shipping.openvino import write_openvino
 from onelook.shipping.settings import ExportSettings
 from onelook.shipping.verify import require_same_answers
@@ -54,38 +54,49 @@ def export_model(
     source = source._replace(metadata=replace(source.metadata, imgsz=settings.imgsz or source.metadata.imgsz))
     side = round_up(source.metadata.imgsz)
     size = (side, side) if settings.static else None
-    dataset = load_dataset(int8) if int8 and import_nncf() else None
 
-    graph = standard_graph(source, size, (settings.conf, settings.iou) if settings.nms else None)
     with tempfile.TemporaryDirectory(dir=make_output_folder(path.parent), prefix=".export") as scratch:
+        dataset = load_dataset(int8) if int8 and import_nncf() else None
         draft = Path(scratch, path.name)
-        sparse = (
-            sparse_graph(source) if settings.format == "openvino" and not (settings.static or settings.nms) else None
-        )
-        calibration = _calibration_images(dataset, source.metadata.imgsz, size) if dataset else []
         try:
-            if settings.format == "onnx":
-                draft.write_bytes(graph)
-            else:
-                write_openvino(draft, graph, sparse, source.metadata, calibration)
+            forms = _write(draft, source, settings, size, dataset)
         except OSError as error:
             raise InputError(f"{path}: cannot write it ({error.strerror}).") from error
-        forms = [draft, draft / "model.xml"] if draft.is_dir() else [draft]
-        export = Export(path)
         if dataset:
-            original = Detector(weights, device="cpu", imgsz=source.metadata.imgsz).evaluate(dataset).ap
-            export = Export(path, min(Detector(form).evaluate(dataset).ap for form in forms), original)
-            require(
-                (export.ap or 0) >= 0.8 * original - 0.01,
-                f"INT8 takes AP from {original:.3f} to {export.ap:.3f}, so nothing was saved. Export without it.",
-            )
+            export = Export(path, *_measure_int8(forms, weights, source.metadata.imgsz, dataset))
         else:
+            export = Export(path)
             for form in forms:
                 require_same_answers(form, source, settings, size)
         if path.is_dir():  # and empty
             path.rmdir()
         draft.rename(path)
     return export
+
+
+def _write(
+    path: Path, source: Model, settings: ExportSettings, size: tuple[int, int] | None, int8: Dataset | None
+) -> list[Path]:
+    """Returns the forms in which it can be opened: as onelook runs it, and as other programs do."""
+    graph = standard_graph(source, size, (settings.conf, settings.iou) if settings.nms else None)
+    if settings.format == "onnx":
+        path.write_bytes(graph)
+        return [path]
+    sparse = None if settings.static or settings.nms else sparse_graph(source)
+    calibration = _calibration_images(int8, source.metadata.imgsz, size) if int8 else []
+    write_openvino(path, graph, sparse, source.metadata, calibration)
+    return [path, path / "model.xml"]
+
+
+def _measure_int8(forms: list[Path], weights: Path, imgsz: int, dataset: Dataset) -> tuple[float, float]:
+    """The AP of the worse form, and the original's."""
+    original = Detector(weights, device="cpu", imgsz=imgsz).evaluate(dataset).ap
+    ap = min(Detector(form).evaluate(dataset).ap for form in forms)
+    require(
+        ap >= 0.8 * original - 0.01,
+        f"INT8 takes AP from {original:.3f} to {ap:.3f}, so nothing was saved. Export without it.",
+    )
+    return ap, original
 
 
 def _destination(weights: Path, out: str | os.PathLike[str] | None, format: str) -> Path:
