@@ -85,10 +85,10 @@ def many_images(root: Path) -> None:
 
 
 def many_frames(_root: Path) -> None:
-    """Memory over 20,000 frames of mixed sizes."""
+    """Memory over 40,000 frames of mixed sizes."""
     detector, rng = onelook.Detector(SHARED / "reference/bccd-n.pt"), np.random.default_rng(0)
     photos = [np.asarray(Image.open(path)) for path in sorted(SHARED.glob("datasets/bccd/JPEGImages/*"))[:20]]
-    for number in range(20_001):
+    for number in range(40_001):
         detector.predict(photos[number % 20][: rng.integers(60, 480), : rng.integers(60, 640)])
         if number % 4000 == 0:
             print(f"frame {number}: {mebibytes()} MiB", flush=True)

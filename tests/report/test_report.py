@@ -32,3 +32,13 @@ def test_names_stay_text_in_a_browser(tmp_path, names):
     dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=120, check=True).stdout
     assert "<bdi>&lt;b&gt;</bdi>" in dom and "&amp;lt;i.jpg" in dom and "<title>onelook" in dom
     assert dom.count("<polygon") == len(names)
+
+
+def test_a_flood_of_false_alarms_is_drawn_in_part_and_says_so(tmp_path):
+    rng = np.random.default_rng(0)
+    sample = Sample(picture(tmp_path / "a.jpg"), 200, 100, np.float32([[150, 10, 190, 50]]), np.array([0]))
+    benchmark = Benchmark(Dataset(tmp_path, "YOLO", ["cat"], {"val": [sample]}, []), "val", ["cat"])
+    found = detections(random_boxes(rng, 1000), np.linspace(0.9, 0.5, 1000), np.zeros(1000), ["cat"])
+    write_report(tmp_path / "report.html", benchmark.score([found]), "model")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "1000 false (the surest 300 are drawn)" in page and page.count('<g class="false') == 2 * 300
