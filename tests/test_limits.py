@@ -134,5 +134,5 @@ def test_a_disk_that_fills_up_leaves_no_half_file(shapes, tmp_path, job, room):
         "train": ["train", shapes, "--out", out, *flags(TINY)],
     }[job]
     message = refusal(*arguments, memory=1 << 40, seconds=100, file_size=room).splitlines()[-1]
-    assert str(out) in message or job == "openvino"  # early releases of it fail only on reading the file back
+    assert str(out) in message
     assert [path for path in out.rglob("*") if path.is_file() and path.stat().st_size >= room] == []

@@ -11,6 +11,7 @@ from onelook.core.errors import InputError, require
 
 STRIDES = (8, 16, 32)  # of P3, P4 and P5
 REG_MAX = 16  # bins in the distribution of one side's distance
+FORMAT_VERSION = 1  # of weight files and run folders
 
 
 @dataclass(frozen=True, slots=True)

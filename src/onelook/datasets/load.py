@@ -30,7 +30,8 @@ def load_dataset(data: Data, *, only: str | None = None) -> Dataset:
     require(os.path.exists(path), f"{data}: there is no such file or folder. Give a data set's folder or data.yaml.")
     only = only if only in ("val", "test") else None  # what is left of "train" depends on whether there is a "val"
     dataset = _read_folder(path, only) if path.is_dir() else _read_file(path, only)
-    if only and dataset.format == "YOLO" and not any(0 in sample.class_ids for sample in dataset.split("all")):
+    is_partial = dataset.format == "YOLO" and list(dataset.splits) == [only]
+    if is_partial and not any(0 in sample.class_ids for sample in dataset.split("all")):
         return load_dataset(data)  # the labels may count from 1, and it can take the other splits to show that
 
     for name in SPLITS:  # in this order, and without empty ones

@@ -50,7 +50,7 @@ def make_sample(
     finite = (np.abs(stated) < 1e9).all(axis=(1, 2))
     stated[~finite] = 0
     moved = stated @ matrix + shift  # (N, 2, 2): two opposite corners
-    xyxy = np.minimum(np.maximum(np.sort(moved, axis=1), 0), header[:2]).reshape(-1, 4).astype(np.float32)
+    xyxy = boxes.clip(boxes.enclosing(moved), header.width, header.height).astype(np.float32)
     usable = (boxes.sides(xyxy).min(axis=1) > 0).tolist()
 
     objects, crowds = list[int](), list[int]()

@@ -37,13 +37,13 @@ def read_yolo(layout: YoloLayout, only: str | None = None) -> Dataset:
                 labels_for[folder] = _label_files(image.parent)
             files = labels_for[folder]
             label_file = files.get(folded(image.stem)) or files.get(folded(image.name))  # a.txt, or a.jpg.txt
-            matched.add(label_file or image)
+            source = label_file or image
+            matched.add(source)
             try:
                 rows = read_text(label_file).splitlines() if label_file else []
             except InputError as error:  # as background, the image would teach that its objects are nothing
-                problems.append(Problem.from_error(label_file or image, error))
+                problems.append(Problem.from_error(source, error))
                 continue
-            source = label_file or image
             require_box_limit(len(rows) - rows.count(""), image, source)  # before the time is spent on them
             labels = reader.read(rows, source, numbering(source.parent) if layout.numbering else None)
             if sample := make_sample(image, labels, source, problems, stated_size=None):

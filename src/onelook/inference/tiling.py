@@ -74,6 +74,6 @@ def _pairs(xyxy: Array, scores: Array, class_ids: Array, rows: list[Array], shar
     first, second = (np.clip(xyxy[tile], np.tile(shared[:2], 2), np.tile(shared[2:], 2)) for tile in rows)
     left, right, overlaps = pairing.overlapping(first, second, SAME_OBJECT)
     pairs = np.column_stack([rows[0][left], rows[1][right]])
-    alike = class_ids[pairs[:, 0]] == class_ids[pairs[:, 1]]
+    alike = (overlaps > SAME_OBJECT) & (class_ids[pairs[:, 0]] == class_ids[pairs[:, 1]])
     pairs, merit = pairs[alike], overlaps[alike] * np.sqrt(scores[pairs[alike]].prod(axis=1))
     return pairs[pairing.greedy_pairs(pairs[:, 0], pairs[:, 1], np.argsort(-merit))]

@@ -11,9 +11,8 @@ import safetensors.torch
 from torch import Tensor
 
 from onelook.core.errors import InputError, require
+from onelook.core.metadata import FORMAT_VERSION
 from onelook.core.writing import write_atomically
-
-FORMAT_VERSION = 1
 
 
 def store(path: Path, kind: str, description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:

@@ -33,7 +33,8 @@ class VideoWriter(ExitStack):
         options = {"movflags": "frag_keyframe+empty_moov+default_base_moof" if self._in_fragments else "faststart"}
         self._output = self.enter_context(av.open(f"file:{path}", "w", format="mp4", options=options))
         if original:
-            self._rate = picture_of(original, source).guessed_rate or DEFAULT_RATE
+            picture = picture_of(original, source)
+            self._rate = picture.guessed_rate or DEFAULT_RATE
         speed = {"preset": "ultrafast", "crf": "23"}  # any slower preset costs more than the detector
         self._video = self._output.add_stream("libx264", self._rate, speed)
         codec = self._video.codec_context
@@ -41,7 +42,6 @@ class VideoWriter(ExitStack):
         codec.pix_fmt, codec.colorspace, codec.thread_type = "yuv420p", BT601, "FRAME"
         self._video.time_base = codec.time_base = CLOCK
         if original:
-            picture = picture_of(original, source)
             if shape := picture.sample_aspect_ratio:
                 codec.sample_aspect_ratio = shape if picture.codec_context.width == size[0] else 1 / shape
             if original.streams.audio:

@@ -15,7 +15,7 @@ from onelook.core.boxes import Array
 from onelook.core.metadata import STRIDES, Metadata
 from onelook.engines.choose import SPARSE_MODEL
 from onelook.engines.exported import standard_input
-from onelook.engines.runtimes import import_nncf, import_openvino
+from onelook.engines.runtimes import import_nncf, import_openvino, openvino_core
 from onelook.engines.sparse import sparse_inputs
 
 
@@ -33,7 +33,7 @@ def write_openvino(
     ]
     for graph, path, to_inputs in graphs:
         if graph:
-            model = openvino.Core().read_model(graph)
+            model = openvino_core().read_model(graph)
             if calibration:
                 model = _quantised(model, calibration, to_inputs)
             (folder / path).parent.mkdir(exist_ok=True, parents=True)

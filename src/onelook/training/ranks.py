@@ -83,8 +83,8 @@ def joined(devices: str) -> Iterator[Ranks]:
     if device.type == "cuda":
         device = device if len(names) > 1 else pick_device(str(local))
         torch.cuda.set_device(device)
-    # The timeout has to cover the first rank's validation. A dead rank is noticed at once, by torchrun.
     backend = "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"  # Windows has no NCCL
+    # The timeout has to cover the first rank's validation. A dead rank is noticed at once, by torchrun.
     distributed.init_process_group(backend, timeout=timedelta(hours=6))
     try:
         local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

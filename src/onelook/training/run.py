@@ -12,9 +12,9 @@ import yaml
 
 from onelook.core.console import note
 from onelook.core.errors import InputError, require
+from onelook.core.metadata import FORMAT_VERSION
 from onelook.core.reading import read_text, read_yaml
 from onelook.core.writing import make_output_folder, write_atomically
-from onelook.model.storage import FORMAT_VERSION
 
 
 @dataclass(frozen=True)
