@@ -38,8 +38,14 @@ print(marks[1] - marks[0])
 
 
 def throughput(dataset: onelook.Dataset, scale: str, device: str) -> None:
-    data, images, on_gpu = str(copy_for_peer(dataset)), len(dataset.splits["train"]), device != "cpu"
-    rivals = {"default": {}} | ({"best": BEST, "best, compiled": {**BEST, "compile": True}} if on_gpu else {})
+    data, images, on_gpu = (
+        str(copy_for_peer(dataset)),
+        len(dataset.splits["train"]),
+        device != "cpu",
+    )
+    rivals = {"default": {}} | (
+        {"best": BEST, "best, compiled": {**BEST, "compile": True}} if on_gpu else {}
+    )
     for name, options in rivals.items():
         options = {"data": data, "device": device, "project": str(fresh("peer")), **options}
         row(
@@ -49,20 +55,42 @@ def throughput(dataset: onelook.Dataset, scale: str, device: str) -> None:
         )
     graph = {"batch": 64, "cuda_graph": True}
     for name, options in (
-        {"default": {}} | ({"graph": graph, "graph, triton": {**graph, "triton": True}} if on_gpu else {})
+        {"default": {}}
+        | ({"graph": graph, "graph, triton": {**graph, "triton": True}} if on_gpu else {})
     ).items():
-        options = {"data": data, "model": scale, "device": device, "out": str(fresh("ours")), **options}
-        row("training, images/s", f"onelook, {name}", images / python(OUR_EPOCH, json.dumps(options)))
+        options = {
+            "data": data,
+            "model": scale,
+            "device": device,
+            "out": str(fresh("ours")),
+            **options,
+        }
+        row(
+            "training, images/s",
+            f"onelook, {name}",
+            images / python(OUR_EPOCH, json.dumps(options)),
+        )
 
 
 def prediction(dataset: onelook.Dataset, scale: str, device: str) -> None:
-    weights, data = make_model(f"{scale}80"), copy_for_peer(replace(dataset, names=list(map(str, range(3, 23)))))
+    weights, data = (
+        make_model(f"{scale}80"),
+        copy_for_peer(replace(dataset, names=list(map(str, range(3, 23))))),
+    )
     engines = ("auto", "cuda", "triton") if device != "cpu" else ("auto",)
     rivals = {"default": {}} | (
-        {"half": {"half": True}, "half, compiled": {"half": True, "compile": True}} if device != "cpu" else {}
+        {"half": {"half": True}, "half, compiled": {"half": True, "compile": True}}
+        if device != "cpu"
+        else {}
     )
-    contenders = {f"peer, {name}": ("peer", weights, {"device": device, **options}) for name, options in rivals.items()}
-    contenders |= {f"onelook, {engine}": ("ours", weights, {"device": device, "engine": engine}) for engine in engines}
+    contenders = {
+        f"peer, {name}": ("peer", weights, {"device": device, **options})
+        for name, options in rivals.items()
+    }
+    contenders |= {
+        f"onelook, {engine}": ("ours", weights, {"device": device, "engine": engine})
+        for engine in engines
+    }
     for name, milliseconds in race(save_frame(), contenders).items():
         row("1280x720 frame, ms", name, milliseconds)
 
@@ -74,9 +102,17 @@ def prediction(dataset: onelook.Dataset, scale: str, device: str) -> None:
             f"peer, {name}",
             yolo("predict", source=folder, save=False, **common, **options, **batch).seconds,
         )
-        row("val, s", f"peer, {name}", yolo("val", data=data, plots=False, **common, **options, **batch).seconds)
+        row(
+            "val, s",
+            f"peer, {name}",
+            yolo("val", data=data, plots=False, **common, **options, **batch).seconds,
+        )
     for engine in engines[:2]:
-        row("folder, s", f"onelook, {engine}", ours("predict", folder, engine=engine, **common).seconds)
+        row(
+            "folder, s",
+            f"onelook, {engine}",
+            ours("predict", folder, engine=engine, **common).seconds,
+        )
         row("val, s", f"onelook, {engine}", ours("val", data, engine=engine, **common).seconds)
 
 
@@ -84,11 +120,17 @@ def full_run(dataset: onelook.Dataset) -> None:
     for name, options in {"default": {}, "best, MuSGD": {**BEST, **TUNED, "nbs": 64}}.items():
         row("100 epochs: seconds, AP", f"peer, {name}", *train_peer(dataset, 384, 100, **options))
     for switches in ((), ("--cuda-graph",)):
-        row("100 epochs: seconds, AP", " ".join(["onelook", *switches]), *train_ours(dataset, 384, 100, *switches))
+        row(
+            "100 epochs: seconds, AP",
+            " ".join(["onelook", *switches]),
+            *train_ours(dataset, 384, 100, *switches),
+        )
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--scale", default="n")
     parser.add_argument("--device", default="0")
     parser.add_argument("--limit", type=int, help="use only this many images of each split")
@@ -98,7 +140,10 @@ def main() -> None:
     if options.full_run:
         full_run(dataset)
     else:
-        dataset = replace(dataset, splits={name: samples[: options.limit] for name, samples in dataset.splits.items()})
+        dataset = replace(
+            dataset,
+            splits={name: samples[: options.limit] for name, samples in dataset.splits.items()},
+        )
         throughput(dataset, options.scale, options.device)
         prediction(dataset, options.scale, options.device)
 

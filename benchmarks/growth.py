@@ -19,7 +19,7 @@ from peer import SCRATCH, SHARED, Cost, fresh, ours, python, row, yolo
 from PIL import Image
 from prediction import BCCD, make_model
 
-from onelook.core.boxes import to_centres
+from onelook.structures.boxes import to_centres
 
 # Prints the seconds that each call took, once the library is imported.
 CALLS = """
@@ -65,7 +65,9 @@ class Input(NamedTuple):
     jobs: tuple[str, ...] = ("check", "train", "val", "predict")
 
 
-def write_data(images: int, grid: int = 1, size: tuple[int, int] = (640, 480), classes: int = 3) -> tuple[Path, Path]:
+def write_data(
+    images: int, grid: int = 1, size: tuple[int, int] = (640, 480), classes: int = 3
+) -> tuple[Path, Path]:
     """`images` pictures in each split, each of `grid` x `grid` smears. Returns the val pictures and the data.yaml."""
     root, rng, smears = fresh("data"), np.random.default_rng(0), cycle(BCCD.split("all"))
     for split in ("train", "val"):
@@ -77,12 +79,18 @@ def write_data(images: int, grid: int = 1, size: tuple[int, int] = (640, 480), c
                 corner = (cell % grid * 640, cell // grid * 480)
                 canvas.paste(Image.open(smear.path), corner)
                 xyxy.append((smear.xyxy + corner * 2) / (canvas.size * 2))
-                class_ids.append(smear.class_ids if classes == 3 else rng.integers(classes, size=len(smear.xyxy)))
-            canvas.resize(size, Image.BILINEAR).save(root / f"images/{split}/{index}.jpg", quality=90)
+                class_ids.append(
+                    smear.class_ids if classes == 3 else rng.integers(classes, size=len(smear.xyxy))
+                )
+            canvas.resize(size, Image.BILINEAR).save(
+                root / f"images/{split}/{index}.jpg", quality=90
+            )
             rows = np.c_[np.concatenate(class_ids), to_centres(np.concatenate(xyxy))]
             np.savetxt(root / f"labels/{split}/{index}.txt", rows, "%d %.6f %.6f %.6f %.6f")
     names = [*BCCD.names, *map(str, range(3, classes))]
-    (root / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: {json.dumps(names)}\n")
+    (root / "data.yaml").write_text(
+        f"train: images/train\nval: images/val\nnames: {json.dumps(names)}\n"
+    )
     return root / "images/val", root / "data.yaml"
 
 
@@ -92,7 +100,9 @@ def many_images(times: int) -> Input:
 
 def many_pixels(times: int) -> Input:
     width = round(2000 * times**0.5)
-    return Input(f"24 images of {3 * times} megapixels", *write_data(24, size=(width, width * 3 // 4)))
+    return Input(
+        f"24 images of {3 * times} megapixels", *write_data(24, size=(width, width * 3 // 4))
+    )
 
 
 def many_boxes(times: int) -> Input:
@@ -104,7 +114,12 @@ def many_boxes(times: int) -> Input:
 
 def many_classes(times: int) -> Input:
     jobs = ("check", "train", "val", "predict", "export")
-    return Input(f"{100 * times:,} classes", *write_data(128, classes=100 * times), model=f"n{100 * times}", jobs=jobs)
+    return Input(
+        f"{100 * times:,} classes",
+        *write_data(128, classes=100 * times),
+        model=f"n{100 * times}",
+        jobs=jobs,
+    )
 
 
 def long_video(times: int) -> Input:
@@ -116,7 +131,9 @@ def long_video(times: int) -> Input:
         stream = output.add_stream("libx264", 5, {"preset": "veryfast", "bf": "0"})
         stream.width, stream.height = frames[0].width, frames[0].height
         for frame in frames:
-            output.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(), format="yuv420p")))
+            output.mux(
+                stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(), format="yuv420p"))
+            )
         output.mux(stream.encode())
     with av.open(path, "w") as output, av.open(short) as clip:
         stream = output.add_stream_from_template(clip.streams.video[0])
@@ -151,36 +168,51 @@ def command_costs(job: str, given: Input, model: Path) -> tuple[Cost | None, Cos
         own = ours("export", model, out=f"{out}.onnx", **size)
         return yolo("export", model=model, format="onnx", **size), own
     key, source = ("data", data) if job == "val" else ("source", given.source)
-    own = ours(*(["predict", "--track"] if job == "track" else [job]), source, model=model, out=out, **size)
+    own = ours(
+        *(["predict", "--track"] if job == "track" else [job]), source, model=model, out=out, **size
+    )
     return yolo(job, model=model, project=fresh(job), **{key: source}, **size), own
 
 
 def call_seconds(given: Input, model: Path) -> list[dict[str, float]]:
     """The peer's and ours, by job. Nothing is drawn or plotted, except in training."""
     jobs = ({**given._asdict(), "model": model, "out": fresh("call")} for _ in range(2))
-    return [python(CALLS, side, json.dumps(job, default=str)) for side, job in zip(("peer", "ours"), jobs, strict=True)]
+    return [
+        python(CALLS, side, json.dumps(job, default=str))
+        for side, job in zip(("peer", "ours"), jobs, strict=True)
+    ]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--inputs", nargs="+", choices=INPUTS, default=list(INPUTS))
     parser.add_argument("--sizes", nargs="+", type=int, default=[1, 10])
-    parser.add_argument("--ways", nargs="+", choices=("command", "python"), default=["command", "python"])
+    parser.add_argument(
+        "--ways", nargs="+", choices=("command", "python"), default=["command", "python"]
+    )
     options = parser.parse_args()
     row("input", "job", "way", "peer, s", "onelook, s", "ratio", "peer, MiB", "onelook, MiB")
     for given in (INPUTS[name](times) for name in options.inputs for times in options.sizes):
         model = make_model(given.model)
-        ours("predict", BCCD.splits["val"][0].path, model=model)  # a model's first use is timed in prediction.py
+        ours(
+            "predict", BCCD.splits["val"][0].path, model=model
+        )  # a model's first use is timed in prediction.py
         for job in given.jobs if "command" in options.ways else ():
             peer, own = command_costs(job, given, model)
-            rival = (peer.seconds, peer.seconds / own.seconds, peer.mebibytes) if peer else ("",) * 3
+            rival = (
+                (peer.seconds, peer.seconds / own.seconds, peer.mebibytes) if peer else ("",) * 3
+            )
             row(given.label, job, "command", rival[0], own.seconds, *rival[1:], own.mebibytes)
         if "python" in options.ways:
             theirs, own_calls = call_seconds(given, model)
             for job, seconds in own_calls.items():
                 ratio = theirs[job] / seconds if job in theirs else ""
                 row(given.label, job, "Python", theirs.get(job, ""), seconds, ratio, "", "")
-        for folder in filter(Path.is_dir, SCRATCH.glob("*-*")):  # the peer's video of an hour takes gigabytes
+        for folder in filter(
+            Path.is_dir, SCRATCH.glob("*-*")
+        ):  # the peer's video of an hour takes gigabytes
             shutil.rmtree(folder)
 
 

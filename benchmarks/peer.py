@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 import onelook
-from onelook.core.boxes import to_centres
-from onelook.evaluation.benchmark import Benchmark
+from onelook.evaluation.evaluator import Evaluator
+from onelook.structures.boxes import to_centres
 
 SHARED = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 _scratch = tempfile.TemporaryDirectory(prefix="onelook-benchmark-")
@@ -38,7 +38,9 @@ status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 sys.exit(status)
 """
-_ENVIRONMENT = dict(os.environ)  # importing the peer changes this process's, OMP_NUM_THREADS included
+_ENVIRONMENT = dict(
+    os.environ
+)  # importing the peer changes this process's, OMP_NUM_THREADS included
 
 
 class Cost(NamedTuple):
@@ -49,7 +51,9 @@ class Cost(NamedTuple):
 def measure(*command: object) -> Cost:
     """A whole process, start-up included."""
     arguments = [sys.executable, "-c", STOPWATCH, *map(str, command)]
-    result = subprocess.run(arguments, capture_output=True, text=True, cwd=SCRATCH, env=_ENVIRONMENT)
+    result = subprocess.run(
+        arguments, capture_output=True, text=True, cwd=SCRATCH, env=_ENVIRONMENT
+    )
     if result.returncode:
         sys.exit(f"{command} failed:\n{result.stderr[-3000:]}")
     return Cost(*map(float, result.stdout.split()))
@@ -67,7 +71,11 @@ def yolo(task: str, **options: object) -> Cost:
 
 
 def ours(*arguments: object, **options: object) -> Cost:
-    return measure(ONELOOK, *arguments, *(f"--{name.replace('_', '-')}={value}" for name, value in options.items()))
+    return measure(
+        ONELOOK,
+        *arguments,
+        *(f"--{name.replace('_', '-')}={value}" for name, value in options.items()),
+    )
 
 
 def fresh(name: str) -> Path:
@@ -82,31 +90,56 @@ def copy_for_peer(dataset: onelook.Dataset) -> Path:
             (root / kind / split).mkdir(parents=True)
         for sample in dataset.splits[split]:
             shutil.copyfile(sample.path, root / "images" / split / sample.path.name)
-            rows = np.c_[sample.class_ids, to_centres(sample.xyxy) / ([sample.width, sample.height] * 2)]
-            np.savetxt(root / "labels" / split / f"{sample.path.stem}.txt", rows, "%d %.6f %.6f %.6f %.6f")
-    (root / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: {json.dumps(dataset.names)}\n")
+            rows = np.c_[
+                sample.class_ids, to_centres(sample.xyxy) / ([sample.width, sample.height] * 2)
+            ]
+            np.savetxt(
+                root / "labels" / split / f"{sample.path.stem}.txt", rows, "%d %.6f %.6f %.6f %.6f"
+            )
+    (root / "data.yaml").write_text(
+        f"train: images/train\nval: images/val\nnames: {json.dumps(dataset.names)}\n"
+    )
     return root / "data.yaml"
 
 
 def peer_ap(weights: Path, data: Path, imgsz: int) -> float:
     """The peer's own saved detections, scored by the evaluator that scores ours."""
     out, dataset = fresh("val"), onelook.load_dataset(data)
-    yolo("val", model=weights, data=data, imgsz=imgsz, save_json=True, plots=False, project=out, name="val")
+    yolo(
+        "val",
+        model=weights,
+        data=data,
+        imgsz=imgsz,
+        save_json=True,
+        plots=False,
+        project=out,
+        name="val",
+    )
     by_image: dict[str, list[list[float]]] = {}
     for saved in out.glob("val/predictions.json"):
         for entry in json.loads(saved.read_text()):
-            by_image.setdefault(entry["file_name"], []).append([*entry["bbox"], entry["score"], entry["category_id"]])
-    benchmark, results = Benchmark(dataset, "val", dataset.names), []
+            by_image.setdefault(entry["file_name"], []).append(
+                [*entry["bbox"], entry["score"], entry["category_id"]]
+            )
+    benchmark, results = Evaluator(dataset, "val", dataset.names), []
     for sample in benchmark.samples:
         rows = np.array(by_image.get(sample.path.name, []), np.float32).reshape(-1, 6)
-        xyxy, class_ids = np.c_[rows[:, :2], rows[:, :2] + rows[:, 2:4]], rows[:, 5].astype(int) - 1  # it counts from 1
-        results.append(onelook.Detections(xyxy, rows[:, 4], class_ids, (), sample.width, sample.height))
+        xyxy, class_ids = (
+            np.c_[rows[:, :2], rows[:, :2] + rows[:, 2:4]],
+            rows[:, 5].astype(int) - 1,
+        )  # it counts from 1
+        results.append(
+            onelook.Detections(xyxy, rows[:, 4], class_ids, (), sample.width, sample.height)
+        )
     return benchmark.score(results).ap
 
 
 def row(*cells: object) -> None:
     """A line of a Markdown table."""
-    texts = [format(cell, ".3g" if cell < 100 else ".0f") if isinstance(cell, float) else str(cell) for cell in cells]
+    texts = [
+        format(cell, ".3g" if cell < 100 else ".0f") if isinstance(cell, float) else str(cell)
+        for cell in cells
+    ]
     print(f"| {' | '.join(texts)} |", flush=True)
 
 

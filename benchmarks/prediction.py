@@ -76,7 +76,9 @@ for _ in sys.stdin:
 
 def scene(width: int, height: int, start: int = 0) -> Image.Image:
     """Two blood smears side by side, so that cells have the size that the reference model knows."""
-    halves = [np.asarray(Image.open(sample.path)) for sample in BCCD.splits["train"][start : start + 2]]
+    halves = [
+        np.asarray(Image.open(sample.path)) for sample in BCCD.splits["train"][start : start + 2]
+    ]
     return Image.fromarray(np.hstack(halves)).resize((width, height))
 
 
@@ -102,7 +104,15 @@ def race(frame: Path, contenders: dict[str, tuple[str, object, dict]]) -> dict[s
     """Milliseconds from array to boxes."""
     processes = {
         name: subprocess.Popen(
-            [sys.executable, "-c", CONTENDER, side, str(model), frame, json.dumps({"imgsz": 640, **options})],
+            [
+                sys.executable,
+                "-c",
+                CONTENDER,
+                side,
+                str(model),
+                frame,
+                json.dumps({"imgsz": 640, **options}),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -113,7 +123,9 @@ def race(frame: Path, contenders: dict[str, tuple[str, object, dict]]) -> dict[s
     for _ in range(8):
         for name, process in processes.items():
             print(file=process.stdin, flush=True)
-            times[name].append(float(next(line for line in process.stdout if line.startswith("median")).split()[1]))
+            times[name].append(
+                float(next(line for line in process.stdout if line.startswith("median")).split()[1])
+            )
     for process in processes.values():
         process.communicate()
     return {name: statistics.median(values[1:]) for name, values in times.items()}
@@ -125,31 +137,58 @@ def compare(model: str, job: str, peer: float, own: float) -> None:
 
 def frames(name: str, weights: Path, int8: bool) -> None:
     cpu, shape = {"device": "cpu"}, [384, 640]
-    options = {"format": "openvino", **({"int8": True, "data": str(copy_for_peer(BCCD))} if int8 else {})}
+    options = {
+        "format": "openvino",
+        **({"int8": True, "data": str(copy_for_peer(BCCD))} if int8 else {}),
+    }
     own = (
-        onelook.export_model(weights, fresh("int8"), format="openvino", imgsz=640, int8=BCCD).path if int8 else weights
+        onelook.export_model(weights, fresh("int8"), format="openvino", imgsz=640, int8=BCCD).path
+        if int8
+        else weights
     )
     contenders = {
         "ours": ("ours", own, cpu),
         "stock export": ("peer", peer_export(weights, imgsz=640, **options), cpu),
-        "export at 384x640": ("peer", peer_export(weights, imgsz=shape, **options), {**cpu, "imgsz": shape}),
+        "export at 384x640": (
+            "peer",
+            peer_export(weights, imgsz=shape, **options),
+            {**cpu, "imgsz": shape},
+        ),
     }
     default = {} if int8 else {"default": ("peer", weights, cpu)}
     times = race(save_frame(), contenders | default)
     for rival in [*default, "stock export", "export at 384x640"]:
-        compare(name, f"1280x720 frame{', INT8' * int8}, ms; peer's {rival}", times[rival], times["ours"])
+        compare(
+            name,
+            f"1280x720 frame{', INT8' * int8}, ms; peer's {rival}",
+            times[rival],
+            times["ours"],
+        )
     for size in [] if int8 else [(320, 240), (4000, 3000)]:
         times = race(save_frame(size), {"ours": contenders["ours"], **default})
-        compare(name, f"{size[0]}x{size[1]} frame, ms; peer's default", times["default"], times["ours"])
+        compare(
+            name, f"{size[0]}x{size[1]} frame, ms; peer's default", times["default"], times["ours"]
+        )
 
 
 def commands(name: str, weights: Path) -> None:
     def both(source: Path, save: bool) -> tuple:
         own = ours(
-            "predict", source, model=weights, imgsz=640, device="cpu", **({"out": fresh("seen")} if save else {})
+            "predict",
+            source,
+            model=weights,
+            imgsz=640,
+            device="cpu",
+            **({"out": fresh("seen")} if save else {}),
         )
         return yolo(
-            "predict", model=weights, source=source, imgsz=640, device="cpu", save=save, project=fresh("seen")
+            "predict",
+            model=weights,
+            source=source,
+            imgsz=640,
+            device="cpu",
+            save=save,
+            project=fresh("seen"),
         ), own
 
     photo = SCRATCH / "photo.jpg"
@@ -167,10 +206,23 @@ def commands(name: str, weights: Path) -> None:
             for index in range(count):
                 scene(*size, start=index).save(folder / f"{index}.jpg", quality=90)
         compare(
-            name, f"{count} photos of {size[0]}x{size[1]}, drawn, s", *(cost.seconds for cost in both(folder, True))
+            name,
+            f"{count} photos of {size[0]}x{size[1]}, drawn, s",
+            *(cost.seconds for cost in both(folder, True)),
         )
-    compare(name, "car-detection.mp4, drawn, s", *(c.seconds for c in both(SHARED / "videos/car-detection.mp4", True)))
-    peer = yolo("val", model=weights, data=copy_for_peer(BCCD), imgsz=640, device="cpu", project=fresh("val"))
+    compare(
+        name,
+        "car-detection.mp4, drawn, s",
+        *(c.seconds for c in both(SHARED / "videos/car-detection.mp4", True)),
+    )
+    peer = yolo(
+        "val",
+        model=weights,
+        data=copy_for_peer(BCCD),
+        imgsz=640,
+        device="cpu",
+        project=fresh("val"),
+    )
     own = ours("val", BCCD.source, model=weights, imgsz=640, device="cpu", out=fresh("val"))
     compare(name, "val on BCCD, with plots or report, s", peer.seconds, own.seconds)
 
@@ -180,7 +232,9 @@ def exchange(name: str, weights: Path) -> None:
     photo = BCCD.splits["test"][0].path
     wanted = onelook.Detector(weights, imgsz=320, precision="float32").predict(photo).xyxy
     for format, suffix in (("onnx", ".onnx"), ("openvino", "_openvino_model")):
-        own = onelook.export_model(weights, f"{fresh('own')}{suffix}", format=format, imgsz=320).path
+        own = onelook.export_model(
+            weights, f"{fresh('own')}{suffix}", format=format, imgsz=320
+        ).path
         theirs = peer_export(weights, format=format, imgsz=[256, 320])
         found = {
             "ours in the peer": np.array(python(BOXES, own, photo)),
@@ -188,12 +242,20 @@ def exchange(name: str, weights: Path) -> None:
         }
         for direction, xyxy in found.items():
             gap = float(np.median(np.abs(wanted[:, None] - xyxy).max(axis=2).min(axis=1)))
-            row(name, f"{format}, {direction}", f"{len(xyxy)} of {len(wanted)} boxes", f"median gap {gap:.2f} px", "")
+            row(
+                name,
+                f"{format}, {direction}",
+                f"{len(xyxy)} of {len(wanted)} boxes",
+                f"median gap {gap:.2f} px",
+                "",
+            )
             assert abs(len(xyxy) - len(wanted)) <= 2 and gap < 4
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--models", nargs="+", default=["n3", "n80", "s3", "s80"])
     parser.add_argument("--parts", nargs="+", default=["frame", "int8", "commands", "exchange"])
     options = parser.parse_args()

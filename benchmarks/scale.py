@@ -31,7 +31,9 @@ def timed(label: str, function: Callable[[], object]) -> object:
     return result
 
 
-def generate(root: Path, names: list[str], counts: tuple[int, int], scene: Callable[[], tuple]) -> Path:
+def generate(
+    root: Path, names: list[str], counts: tuple[int, int], scene: Callable[[], tuple]
+) -> Path:
     """`scene` gives a square image and its rows of (class, x, y, width, height) in pixels."""
     for split, count in zip(("train", "val"), counts, strict=True):
         (root / split).mkdir()
@@ -56,7 +58,9 @@ def many_images(root: Path) -> None:
         for index in range(count):
             image = source.splits[split][index % len(source.splits[split])].path
             (root / f"images/{split}/{index}.jpg").symlink_to(image)
-            (root / f"labels/{split}/{index}.txt").symlink_to(source.root / f"labels/{split}/{image.stem}.txt")
+            (root / f"labels/{split}/{index}.txt").symlink_to(
+                source.root / f"labels/{split}/{image.stem}.txt"
+            )
     (root / "classes.txt").write_text("\n".join(source.names))
     timed("check", lambda: onelook.check_dataset(root) and None)
 
@@ -67,7 +71,10 @@ def many_images(root: Path) -> None:
         if not steps:
             step(*arguments)
         if len(steps) % 1500 == 0:
-            print(f"step {len(steps)}: {time.perf_counter() - start:.0f} s, {mebibytes()} MiB", flush=True)
+            print(
+                f"step {len(steps)}: {time.perf_counter() - start:.0f} s, {mebibytes()} MiB",
+                flush=True,
+            )
         arguments[0].totals[3] += 1
         steps.append(None)
 
@@ -87,7 +94,10 @@ def many_images(root: Path) -> None:
 def many_frames(_root: Path) -> None:
     """Memory over 40,000 frames of mixed sizes."""
     detector, rng = onelook.Detector(SHARED / "reference/bccd-n.pt"), np.random.default_rng(0)
-    photos = [np.asarray(Image.open(path)) for path in sorted(SHARED.glob("datasets/bccd/JPEGImages/*"))[:20]]
+    photos = [
+        np.asarray(Image.open(path))
+        for path in sorted(SHARED.glob("datasets/bccd/JPEGImages/*"))[:20]
+    ]
     for number in range(40_001):
         detector.predict(photos[number % 20][: rng.integers(60, 480), : rng.integers(60, 640)])
         if number % 4000 == 0:
@@ -100,11 +110,15 @@ def extreme_objects(root: Path) -> None:
 
     def scene() -> tuple:
         bars = [(1, rng.integers(0, 20), y + rng.integers(0, 100), 620, 20) for y in (0, 480)]
-        dots = [(0, x + rng.integers(0, 40), rng.integers(140, 460), 4, 4) for x in range(0, 640, 64)]
+        dots = [
+            (0, x + rng.integers(0, 40), rng.integers(140, 460), 4, 4) for x in range(0, 640, 64)
+        ]
         return rng.integers(0, 60, (640, 640, 3), np.uint8), bars + dots
 
     data = generate(root, ["dot", "bar"], (64, 12), scene)
-    run = onelook.train(data, imgsz=640, width=0.125, batch=2, epochs=20, val_every=20, out=root / ".run")
+    run = onelook.train(
+        data, imgsz=640, width=0.125, batch=2, epochs=20, val_every=20, out=root / ".run"
+    )
     evaluation = onelook.Detector(run.best).evaluate(data)
     print("AP", evaluation.per_class, "AP50", evaluation.per_class_ap50)
 
@@ -118,7 +132,10 @@ def crowded(root: Path) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__.replace("_", "-"): part for part in (many_images, many_frames, extreme_objects, crowded)}
+    parts = {
+        part.__name__.replace("_", "-"): part
+        for part in (many_images, many_frames, extreme_objects, crowded)
+    }
     for name in sys.argv[1:] or parts:
         print(f"{name}: {parts[name].__doc__}", flush=True)
         with tempfile.TemporaryDirectory() as folder:

@@ -13,31 +13,51 @@ import onelook
 TUNED = {"optimizer": "MuSGD", "nbs": 16, "lr0": 0.02, "momentum": 0.9}
 PRESETS = {
     "speed": {"data": ["aquarium"], "epochs": [5, 30], "shorter": [], "tuned": False},
-    "accuracy": {"data": ["bccd", "aquarium"], "epochs": [30], "shorter": [5, 10, 20], "tuned": True},
+    "accuracy": {
+        "data": ["bccd", "aquarium"],
+        "epochs": [30],
+        "shorter": [5, 10, 20],
+        "tuned": True,
+    },
 }
 
 
-def train_peer(dataset: onelook.Dataset, imgsz: int, epochs: int, **options: object) -> tuple[float, float]:
+def train_peer(
+    dataset: onelook.Dataset, imgsz: int, epochs: int, **options: object
+) -> tuple[float, float]:
     """Seconds and AP."""
     data, out = copy_for_peer(dataset), fresh("peer")
     cost = yolo(
-        "train", data=data, model="yolov8n.yaml", imgsz=imgsz, epochs=epochs, project=out, name="run", **options
+        "train",
+        data=data,
+        model="yolov8n.yaml",
+        imgsz=imgsz,
+        epochs=epochs,
+        project=out,
+        name="run",
+        **options,
     )
     return cost.seconds, peer_ap(out / "run/weights/best.pt", data, imgsz)
 
 
-def train_ours(dataset: onelook.Dataset, imgsz: int, epochs: int, *switches: str) -> tuple[float, float]:
+def train_ours(
+    dataset: onelook.Dataset, imgsz: int, epochs: int, *switches: str
+) -> tuple[float, float]:
     out = fresh("ours")
     cost = ours("train", dataset.source, *switches, model="n", imgsz=imgsz, epochs=epochs, out=out)
     return cost.seconds, onelook.Detector(out).evaluate(dataset).ap
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("preset", choices=PRESETS)
     parser.add_argument("--data", nargs="+", help="data sets in the shared folder, or paths")
     parser.add_argument("--epochs", nargs="+", type=int)
-    parser.add_argument("--shorter", nargs="*", type=int, help="more runs of ours, set against the peer's last")
+    parser.add_argument(
+        "--shorter", nargs="*", type=int, help="more runs of ours, set against the peer's last"
+    )
     parser.add_argument("--tuned", action=argparse.BooleanOptionalAction)
     parser.add_argument("--imgsz", type=int, default=320)
     parser.set_defaults(**PRESETS[parser.parse_args().preset])

@@ -12,7 +12,12 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -26,7 +31,9 @@ def private_cache(tmp_path_factory):
 def shared():
     folder = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
     if not (folder / "reference").is_dir():
-        pytest.skip(f"needs the reference files and data sets; set ONELOOK_SHARED (looked in {folder})")
+        pytest.skip(
+            f"needs the reference files and data sets; set ONELOOK_SHARED (looked in {folder})"
+        )
     return folder
 
 

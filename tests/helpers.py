@@ -10,8 +10,8 @@ import numpy as np
 from hypothesis import strategies as st
 from PIL import Image
 
-from onelook.core.boxes import iou
-from onelook.core.detections import Detections
+from onelook.structures.boxes import iou
+from onelook.structures.detections import Detections
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TINY = {"width": 0.06, "imgsz": 64, "batch": 4, "device": "cpu"}  # a run that takes about a second
@@ -20,7 +20,9 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def run_command(*arguments, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
+    )
 
 
 def flags(options):
@@ -29,7 +31,9 @@ def flags(options):
 
 def random_boxes(rng, count, size=100, largest=50):
     low = rng.uniform(0, size - 2, (count, 2))
-    return np.c_[low, np.minimum(low + rng.uniform(2, largest, (count, 2)), size)].astype(np.float32)
+    return np.c_[low, np.minimum(low + rng.uniform(2, largest, (count, 2)), size)].astype(
+        np.float32
+    )
 
 
 def write(path, content):
@@ -52,7 +56,11 @@ def orientation(value):
 
 
 def detections(xyxy, scores, class_ids, names=("cat", "dog"), size=(200, 100), **extra):
-    arrays = np.array(xyxy, np.float32).reshape(-1, 4), np.array(scores, np.float32), np.array(class_ids, np.int64)
+    arrays = (
+        np.array(xyxy, np.float32).reshape(-1, 4),
+        np.array(scores, np.float32),
+        np.array(class_ids, np.int64),
+    )
     return Detections(*arrays, tuple(names), *size, **extra)
 
 
@@ -65,7 +73,9 @@ def assert_alike(found, wanted, overlap=0.9):
         assert (matches.max(axis=1) > overlap).all()
 
 
-def film(path, frames, rate=Fraction(25), sound=None, times=None, options=None, seconds_of_sound=None):
+def film(
+    path, frames, rate=Fraction(25), sound=None, times=None, options=None, seconds_of_sound=None
+):
     """`times` are in milliseconds."""
     with av.open(str(path), "w", options=options or {}) as container:
         video = container.add_stream("mpeg4", rate=rate)
@@ -82,7 +92,9 @@ def film(path, frames, rate=Fraction(25), sound=None, times=None, options=None, 
         container.mux(video.encode())
         if audio:
             tone = (
-                np.sin(np.arange(int(44100 * (seconds_of_sound or len(frames) / rate))) / 10).astype(np.float32)[None]
+                np.sin(
+                    np.arange(int(44100 * (seconds_of_sound or len(frames) / rate))) / 10
+                ).astype(np.float32)[None]
                 / 2
             )
             frame = av.AudioFrame.from_ndarray(tone, format="fltp", layout="mono")

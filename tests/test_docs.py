@@ -8,16 +8,18 @@ from pathlib import Path
 import pytest
 from helpers import FIXTURES, film
 
+from onelook.backends.runtimes import import_onnxruntime
 from onelook.cli.main import main
-from onelook.core.images import read_image
-from onelook.engines.runtimes import import_onnxruntime
+from onelook.io.images import read_image
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def examples(page):
-    return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    return re.findall(
+        r"^```(sh|python)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL
+    )
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
@@ -26,7 +28,9 @@ def test_examples_run(page, shapes, tmp_path, monkeypatch):
     import_onnxruntime()  # with its telemetry off, before an example imports it
     shutil.copytree(shapes, "my-data")
     shutil.copytree(shapes / "images/val", "photos")
-    film("clip.mp4", [read_image(shutil.copy(shapes / "images/val/0000.jpg", Path("photo.jpg")))] * 3)
+    film(
+        "clip.mp4", [read_image(shutil.copy(shapes / "images/val/0000.jpg", Path("photo.jpg")))] * 3
+    )
     if "--out runs/mine\n" not in page.read_text("utf-8"):
         shutil.copytree(FIXTURES / "run-v1", "runs/mine")
     for language, code in examples(page):

@@ -16,7 +16,7 @@ import numpy as np
 from helpers import picture, write
 
 from onelook import InputError, load_dataset
-from onelook.model.weights import load_model
+from onelook.weights.files import load_model
 
 SECONDS = float(os.environ.get("ONELOOK_FUZZ_SECONDS", 0))
 WORDS = b'nan inf -1 0 1e999 99999999999999999999999 0.5 -0.5 1.5 null true [] {} [[]] "" "a" {"a":1} [1,2,3,4]'.split()
@@ -74,7 +74,9 @@ def test_label_files(tmp_path):
         tokens = re.findall(rb'"[^"]*"|[\w.]+|.', SEEDS[name].encode(), re.DOTALL)
         for _ in range(rng.randint(1, 3)):
             position = rng.randrange(len(tokens))
-            tokens[position : position + rng.choice([0, 1, 1, 1, 3])] = [rng.choice(WORDS + tokens[:20])]
+            tokens[position : position + rng.choice([0, 1, 1, 1, 3])] = [
+                rng.choice(WORDS + tokens[:20])
+            ]
         with suppress(InputError):
             dataset = load_dataset(write(tmp_path / name, b"".join(tokens)).parent)
             readings += 1

@@ -7,29 +7,37 @@ import pytest
 
 import onelook
 
-ORDER = (
-    "core datasets model kernels loss augment graphs engines evaluation inference outputs shipping report training cli"
-)
-FOLDERS = ORDER.split()
-WITHOUT_TORCH = ("core", "datasets", "evaluation", "inference", "outputs", "report", "cli")
+ORDER = """
+errors console options machine parallel
+structures io datasets models weights augment losses tasks backends evaluation inference export
+training cli
+""".split()
+WITHOUT_TORCH = ("structures", "io", "datasets", "tasks", "evaluation", "inference", "cli")
 ROOT = Path(onelook.__file__).parent
 
 
-def imports_of(folder):
-    for path in (ROOT / folder).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                for name in [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]:
-                    yield path.name, name.split(".")
+def imports_of(layer):
+    """(file, dotted name as a list, whether the import runs when the file loads)."""
+    for path in [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/**/*.py")]:
+        tree = ast.parse(path.read_text("utf-8"))
+        for node in ast.walk(tree):
+            if isinstance(node, ast.ImportFrom):
+                yield path.name, node.module.split("."), node in tree.body
+            elif isinstance(node, ast.Import):
+                for alias in node.names:
+                    yield path.name, alias.name.split("."), node in tree.body
 
 
-def test_every_folder_has_its_place():
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(FOLDERS)
+def test_every_folder_and_module_has_its_place():
+    found = {path.stem for path in ROOT.glob("[a-z]*.py")}
+    found |= {path.parent.name for path in ROOT.glob("*/__init__.py")}
+    assert found == set(ORDER)
 
 
-@pytest.mark.parametrize("folder", FOLDERS)
-def test_imports_run_one_way(folder):
-    for file, (package, *rest) in imports_of(folder):
+@pytest.mark.parametrize("layer", ORDER)
+def test_imports_run_one_way(layer):
+    allowed = ORDER[: ORDER.index(layer) + 1]
+    for file, (package, *rest), on_load in imports_of(layer):
         assert package != "ultralytics", file
-        assert package != "torch" or folder not in WITHOUT_TORCH, file
-        assert package != "onelook" or not rest or rest[0] in FOLDERS[: FOLDERS.index(folder) + 1], (file, rest)
+        assert not (package == "torch" and on_load and layer in WITHOUT_TORCH), file
+        assert package != "onelook" or not rest or rest[0] in allowed, (file, rest)

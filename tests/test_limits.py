@@ -9,7 +9,7 @@ import zlib
 import pytest
 from helpers import FIXTURES, TINY, film, flags, picture, write
 
-from onelook.core.images import read_image
+from onelook.io.images import read_image
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these caps")
 WEIGHTS = FIXTURES / "run-v1/best.safetensors"
@@ -40,10 +40,17 @@ def refusal(*arguments, memory=300 * MIB, seconds=5, file_size=-1):
 
 def png_that_claims(side):
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(MIB))) + chunk(b"IEND", b"")
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + header
+        + chunk(b"IDAT", zlib.compress(bytes(MIB)))
+        + chunk(b"IEND", b"")
+    )
 
 
 def laughs(first, step, levels=20):
@@ -68,7 +75,9 @@ DATA = {
     "xml entities": (
         "a.xml",
         lambda: (
-            laughs('<!DOCTYPE a [<!ENTITY e0 "x">', '<!ENTITY e{this} "&e{last};&e{last};&e{last};">')
+            laughs(
+                '<!DOCTYPE a [<!ENTITY e0 "x">', '<!ENTITY e{this} "&e{last};&e{last};&e{last};">'
+            )
             + "]><annotation>&e20;</annotation>"
         ),
         "a.xml",
@@ -121,13 +130,24 @@ def test_a_batch_that_does_not_fit(shapes, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("job", "room"), [("video", 10), *((job, 8000) for job in ("photo", "video", "val", "onnx", "openvino", "train"))]
+    ("job", "room"),
+    [
+        ("video", 10),
+        *((job, 8000) for job in ("photo", "video", "val", "onnx", "openvino", "train")),
+    ],
 )
 def test_a_disk_that_fills_up_leaves_no_half_file(shapes, tmp_path, job, room):
     photo, out = picture(tmp_path / "a.jpg", (800, 600)), tmp_path / "out"
     arguments = {
         "photo": ["predict", photo, "--model", WEIGHTS, "--out", out],
-        "video": ["predict", film(tmp_path / "a.mp4", [read_image(photo)] * 40), "--model", WEIGHTS, "--out", out],
+        "video": [
+            "predict",
+            film(tmp_path / "a.mp4", [read_image(photo)] * 40),
+            "--model",
+            WEIGHTS,
+            "--out",
+            out,
+        ],
         "val": ["val", shapes, "--model", WEIGHTS, "--out", out],
         "onnx": ["export", WEIGHTS, "--out", out / "a.onnx"],
         "openvino": ["export", WEIGHTS, "--format", "openvino", "--out", out / "a"],

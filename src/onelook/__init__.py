@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from onelook.core.detections import Detections as Detections
-    from onelook.core.errors import InputError as InputError
     from onelook.datasets.check import check_dataset as check_dataset
     from onelook.datasets.dataset import Dataset as Dataset
     from onelook.datasets.dataset import Sample as Sample
     from onelook.datasets.load import load_dataset as load_dataset
+    from onelook.errors import InputError as InputError
     from onelook.evaluation.result import Evaluation as Evaluation
+    from onelook.export.exporter import export_model as export_model
     from onelook.inference.detector import Detector as Detector
-    from onelook.shipping.export import export_model as export_model
+    from onelook.structures.detections import Detections as Detections
     from onelook.training.run import Epoch as Epoch
     from onelook.training.run import Run as Run
     from onelook.training.start import train as train
@@ -21,15 +21,15 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "Dataset": "datasets.dataset",
-    "Detections": "core.detections",
+    "Detections": "structures.detections",
     "Detector": "inference.detector",
     "Epoch": "training.run",
     "Evaluation": "evaluation.result",
-    "InputError": "core.errors",
+    "InputError": "errors",
     "Run": "training.run",
     "Sample": "datasets.dataset",
     "check_dataset": "datasets.check",
-    "export_model": "shipping.export",
+    "export_model": "export.exporter",
     "load_dataset": "datasets.load",
     "train": "training.start",
 }

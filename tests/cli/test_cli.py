@@ -13,7 +13,18 @@ WEIGHTS = FIXTURES / "run-v1/best.safetensors"
 def test_the_demo_learns_and_says_what_to_do_next(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     assert "onelook train" in capsys.readouterr().out and list(tmp_path.glob("seen/*.jpg"))
-    assert main(["val", str(tmp_path / "shapes"), "--model", str(tmp_path / "run/best.safetensors"), "--json"]) == 0
+    assert (
+        main(
+            [
+                "val",
+                str(tmp_path / "shapes"),
+                "--model",
+                str(tmp_path / "run/best.safetensors"),
+                "--json",
+            ]
+        )
+        == 0
+    )
     assert json.loads(capsys.readouterr().out)["AP50"] >= 0.8
 
 
@@ -44,10 +55,17 @@ def test_a_mistake_gets_one_message_and_status_2(shapes, capsys, line, word):
 
 
 def test_predict_goes_on_past_an_unreadable_file(checkpoint, photo, tmp_path):
-    result = run_command("predict", write(tmp_path / "bad.jpg", "404"), photo, "--model", checkpoint, "--json")
+    result = run_command(
+        "predict", write(tmp_path / "bad.jpg", "404"), photo, "--model", checkpoint, "--json"
+    )
     line = json.loads(result.stdout)
     assert result.returncode == 2 and "bad.jpg" in result.stderr
-    assert (line["source"], line["frame"], line["width"], line["height"]) == (str(photo), 0, 640, 480)
+    assert (line["source"], line["frame"], line["width"], line["height"]) == (
+        str(photo),
+        0,
+        640,
+        480,
+    )
     assert line["detections"][0].keys() == {"class_id", "name", "score", "xyxy"}
 
 
@@ -55,11 +73,20 @@ def test_val_and_check_print_tables_or_json(shapes, tmp_path, capsys):
     for arguments in (["val", shapes, "--model", WEIGHTS, "--out", tmp_path], ["check", shapes]):
         assert main(list(map(str, arguments))) == 0 and "triangle" in capsys.readouterr().out
         assert main([*map(str, arguments), "--json"]) == 0 and json.loads(capsys.readouterr().out)
-    assert (tmp_path / "report.html").exists() and json.loads((tmp_path / "detections.json").read_text())
+    assert (tmp_path / "report.html").exists() and json.loads(
+        (tmp_path / "detections.json").read_text()
+    )
 
 
 def test_a_closed_pipe_is_quiet(shared, checkpoint):
-    command = [*COMMAND, "predict", shared / "videos/car-detection.mp4", "--model", checkpoint, "--json"]
+    command = [
+        *COMMAND,
+        "predict",
+        shared / "videos/car-detection.mp4",
+        "--model",
+        checkpoint,
+        "--json",
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()
         process.stdout.close()
@@ -67,7 +94,9 @@ def test_a_closed_pipe_is_quiet(shared, checkpoint):
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, onelook.cli.main as cli; cli.make_parser().format_help(); print(*sys.modules)"
+    script = (
+        "import sys, onelook.cli.main as cli; cli.make_parser().format_help(); print(*sys.modules)"
+    )
     assert not {"numpy", "torch", "yaml"} & set(
         subprocess.check_output([sys.executable, "-c", script], text=True).split()
     )

@@ -7,7 +7,7 @@ from helpers import orientation, picture, random_boxes, seeds, write
 from hypothesis import given
 
 from onelook import InputError, load_dataset
-from onelook.core.boxes import to_centres
+from onelook.structures.boxes import to_centres
 
 TRUTH = [("cat", 20, 10, 60, 50), ("dog", 100, 40, 180, 90)]
 ROWS = "0 0.2 0.3 0.2 0.4\n1 0.7 0.65 0.4 0.5\n"
@@ -27,7 +27,10 @@ def yolo(root, rows=ROWS, config=CONFIG, folder="{kind}/{split}", splits=("train
 def coco(path, files, truth=TRUTH, size=(200, 100), ids=None, **extra):
     ids = ids or {"cat": 1, "dog": 2}
     document = {
-        "images": [{"id": n, "file_name": name, "width": size[0], "height": size[1]} for n, name in enumerate(files)],
+        "images": [
+            {"id": n, "file_name": name, "width": size[0], "height": size[1]}
+            for n, name in enumerate(files)
+        ],
         "categories": [{"id": number, "name": name} for name, number in ids.items()],
         "annotations": [
             {"image_id": n, "category_id": ids[name], "bbox": [x1, y1, x2 - x1, y2 - y1], **extra}
@@ -41,9 +44,12 @@ def coco(path, files, truth=TRUTH, size=(200, 100), ids=None, **extra):
 def voc(path, filename="", extra=""):
     corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
     objects = [
-        f"<object>{extra}<name> {n} </name><bndbox>{corners.format(*box)}</bndbox></object>" for n, *box in TRUTH
+        f"<object>{extra}<name> {n} </name><bndbox>{corners.format(*box)}</bndbox></object>"
+        for n, *box in TRUTH
     ]
-    return write(path, f"<annotation><filename>{filename}</filename>{''.join(objects)}</annotation>")
+    return write(
+        path, f"<annotation><filename>{filename}</filename>{''.join(objects)}</annotation>"
+    )
 
 
 def assert_reads(path, truth=TRUTH):
@@ -75,11 +81,21 @@ def test_rows_as_people_write_them(tmp_path, rows):
 
 
 @pytest.mark.parametrize(
-    "bad", ["0 0.5 0.5 0 0", "0 nan 0.5 0.1 0.1", "0 0.5", "0 1.5 1.5 0.1 0.1", "9 0.5 0.5 0.1 0.1", "0 40 30 20 20"]
+    "bad",
+    [
+        "0 0.5 0.5 0 0",
+        "0 nan 0.5 0.1 0.1",
+        "0 0.5",
+        "0 1.5 1.5 0.1 0.1",
+        "9 0.5 0.5 0.1 0.1",
+        "0 40 30 20 20",
+    ],
 )
 def test_one_bad_row_is_reported_and_the_rest_kept(tmp_path, bad):
     path = write(yolo(tmp_path) / "labels/train/1.txt", ROWS + bad)
-    assert [(problem.path, problem.line) for problem in assert_reads(tmp_path).problems] == [(path, 3)]
+    assert [(problem.path, problem.line) for problem in assert_reads(tmp_path).problems] == [
+        (path, 3)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +137,9 @@ def test_names_that_yaml_would_take_for_other_types(tmp_path):
     assert load_dataset(yolo(tmp_path, config="names: [no, 007]")).names == ["no", "007"]
 
 
-@pytest.mark.parametrize("folder", ["{split}/{kind}", "{split}", "export/{kind}/{split}/day1", "obj_{split}_data"])
+@pytest.mark.parametrize(
+    "folder", ["{split}/{kind}", "{split}", "export/{kind}/{split}/day1", "obj_{split}_data"]
+)
 def test_layouts_without_yaml(tmp_path, folder):
     dataset = assert_reads(yolo(tmp_path, config="", folder=folder, splits=("train", "valid")))
     assert not dataset.notes and not dataset.problems
@@ -142,8 +160,15 @@ def test_each_split_with_a_class_list_of_its_own(tmp_path):
 def test_cvat_lists_and_clutter(tmp_path):
     yolo(tmp_path, config="", folder="obj_{split}_data", splits=("train",), count=6)
     (tmp_path / "classes.txt").rename(tmp_path / "obj.names")
-    write(tmp_path / "train.txt", "".join(f"data/obj_train_data/{index}.jpg\n" for index in range(6)))
-    for clutter in ("obj_train_data/._0.jpg", "obj_train_data/._0.txt", "__MACOSX/1.jpg", "obj_train_data/Thumbs.db"):
+    write(
+        tmp_path / "train.txt", "".join(f"data/obj_train_data/{index}.jpg\n" for index in range(6))
+    )
+    for clutter in (
+        "obj_train_data/._0.jpg",
+        "obj_train_data/._0.txt",
+        "__MACOSX/1.jpg",
+        "obj_train_data/Thumbs.db",
+    ):
         write(tmp_path / clutter, b"\0\5\x16\7\xff")
     dataset = assert_reads(tmp_path)
     assert len(dataset.split("all")) == 6 and not dataset.problems
@@ -151,7 +176,9 @@ def test_cvat_lists_and_clutter(tmp_path):
 
 def test_a_made_split_is_announced_and_survives_new_images(tmp_path):
     def held_out(count):
-        dataset = load_dataset(yolo(tmp_path, config="", folder="{kind}", splits=("all",), count=count))
+        dataset = load_dataset(
+            yolo(tmp_path, config="", folder="{kind}", splits=("all",), count=count)
+        )
         assert "held out" in dataset.notes[0]
         return {sample.path.name for sample in dataset.splits["val"]}
 
@@ -190,7 +217,10 @@ def test_coco_classes_are_matched_by_name_between_splits(tmp_path):
 def test_coco_file_names_from_label_studio_and_windows(tmp_path):
     for name in ("a b.jpg", "b.JPG", "c.jpg"):
         picture(tmp_path / "images" / name, format="JPEG")
-    coco(tmp_path / "result.json", ["/data/upload/1/a%20b.jpg", "C:\\work\\images\\b.jpg", "../../c.jpg", "lost.jpg"])
+    coco(
+        tmp_path / "result.json",
+        ["/data/upload/1/a%20b.jpg", "C:\\work\\images\\b.jpg", "../../c.jpg", "lost.jpg"],
+    )
     dataset = assert_reads(tmp_path)
     assert len(dataset.split("all")) == 3 and "lost.jpg" in dataset.problems[0].message
 
@@ -217,7 +247,9 @@ def test_voc_beside_renamed_images_with_parts(tmp_path):
         voc(tmp_path / split / "a.xml", "old name.jpg", part)
     broken = write(tmp_path / "train/b.xml", "<annotation><object>")
     dataset = assert_reads(tmp_path)
-    assert dataset.names == ["cat", "dog"] and [problem.path for problem in dataset.problems] == [broken]
+    assert dataset.names == ["cat", "dog"] and [problem.path for problem in dataset.problems] == [
+        broken
+    ]
 
 
 def test_an_archive_that_unpacked_into_a_folder(tmp_path):
@@ -255,13 +287,17 @@ def test_coco_results_use_the_ids_of_the_split_that_was_read(tmp_path):
         }
         write(tmp_path / split / "labels.json", json.dumps(document))
     tested = load_dataset(tmp_path, only="test")
-    assert list(tested.splits) == ["test"] and tested.splits["test"][0].path == tmp_path / "test/a.jpg"
+    assert (
+        list(tested.splits) == ["test"] and tested.splits["test"][0].path == tmp_path / "test/a.jpg"
+    )
     assert (tested.category_ids, load_dataset(tmp_path).category_ids) == ({"cat": 3}, {"cat": 2})
 
 
 def test_classes_that_count_from_1_are_noticed_from_a_split_without_the_last(tmp_path):
     write(tmp_path / "classes.txt", "cat\ndog")
     for split, class_id in (("train", 2), ("val", 1)):
-        write(picture(tmp_path / split / "a.jpg").with_suffix(".txt"), f"{class_id} 0.5 0.5 0.2 0.2")
+        write(
+            picture(tmp_path / split / "a.jpg").with_suffix(".txt"), f"{class_id} 0.5 0.5 0.2 0.2"
+        )
     with pytest.raises(InputError, match="count from 1"):
         load_dataset(tmp_path, only="val")

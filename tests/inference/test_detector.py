@@ -8,7 +8,7 @@ from helpers import assert_alike, write
 from PIL import Image
 
 from onelook import Detector, InputError
-from onelook.core.images import read_image
+from onelook.io.images import read_image
 
 
 @pytest.mark.parametrize("engine", ["torch", "openvino", "onnxruntime"])
@@ -57,13 +57,18 @@ def test_an_unreadable_file_raises_or_is_skipped(detector, photo, tmp_path):
     write(tmp_path / "b.jpg", "404")
     errors = []
     sources = [found.source for found in detector.stream(tmp_path, on_error=errors.append)]
-    assert sources == [str(tmp_path / "a.jpg"), str(tmp_path / "c/d.jpg")] and "b.jpg" in str(*errors)
+    assert sources == [str(tmp_path / "a.jpg"), str(tmp_path / "c/d.jpg")] and "b.jpg" in str(
+        *errors
+    )
     with pytest.raises(InputError, match=r"b\.jpg"):
         list(detector.stream(tmp_path))
 
 
 def test_the_class_filter(checkpoint, photo):
-    assert set(Detector(checkpoint, classes=["wbc", 0]).predict(photo).class_names) == {"WBC", "Platelets"}
+    assert set(Detector(checkpoint, classes=["wbc", 0]).predict(photo).class_names) == {
+        "WBC",
+        "Platelets",
+    }
 
 
 def test_an_empty_result(checkpoint, photo):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from onelook import Detector, Sample
-from onelook.core import boxes
-from onelook.core.images import read_image
 from onelook.inference.tiling import merge_tiles, plan_tiles
+from onelook.io.images import read_image
+from onelook.structures import boxes
 
 
 @given(seeds, st.integers(90, 700))
@@ -33,8 +33,12 @@ def test_a_6000_by_4000_mosaic_scores_like_its_images(bccd, detector, checkpoint
     for sample, (x, y) in zip(samples, corners, strict=True):
         canvas[y : y + 480, x : x + 640] = read_image(sample.path)
     Image.fromarray(canvas).save(tmp_path / "mosaic.bmp")
-    xyxy = np.concatenate([sample.xyxy + corner * 2 for sample, corner in zip(samples, corners, strict=True)])
-    mosaic = Sample(tmp_path / "mosaic.bmp", 6000, 4000, xyxy, np.concatenate([s.class_ids for s in samples]))
+    xyxy = np.concatenate(
+        [sample.xyxy + corner * 2 for sample, corner in zip(samples, corners, strict=True)]
+    )
+    mosaic = Sample(
+        tmp_path / "mosaic.bmp", 6000, 4000, xyxy, np.concatenate([s.class_ids for s in samples])
+    )
     tiled = Detector(checkpoint, tile=640).evaluate(replace(bccd, splits={"val": [mosaic]}))
     one_by_one = detector.evaluate(replace(bccd, splits={"val": samples}))
     print(f"tiled {tiled.ap:.4f}, one by one {one_by_one.ap:.4f}")

@@ -12,12 +12,12 @@ from helpers import COMMAND, FIXTURES, TINY, flags, write
 
 import onelook
 from onelook import InputError
-from onelook.core.writing import make_output_folder
-from onelook.model.weights import load_model
+from onelook.io.writing import make_output_folder
 from onelook.training.initial import initial_model
 from onelook.training.recipe import Job, complete
 from onelook.training.run import Run
 from onelook.training.settings import Settings
+from onelook.weights.files import load_model
 
 
 def train(data, out, **options):
@@ -48,7 +48,9 @@ def test_a_run_folder(shapes, tmp_path):
     before, epochs = sorted(shapes.rglob("*")), []
     run = train(shapes, tmp_path / "run", on_epoch=epochs.append)
     assert run.history == epochs and [epoch.epoch for epoch in epochs] == [1, 2]
-    assert "An augmented batch" in run.report.read_text("utf-8") and list(run.folder.glob("tensorboard/events*"))
+    assert "An augmented batch" in run.report.read_text("utf-8") and list(
+        run.folder.glob("tensorboard/events*")
+    )
     assert load_model(run.best).metadata.names == ("circle", "square", "triangle")
     assert sorted(shapes.rglob("*")) == before
     with pytest.raises(InputError, match="never overwritten"):
@@ -62,18 +64,27 @@ def test_the_default_folder_is_new_and_outside_the_data(shapes, tmp_path, monkey
     assert folders == [tmp_path / "runs/train", tmp_path / "runs/train2"]
 
 
-@pytest.mark.parametrize("options", [{}, {"recipe": "reference", "close_mosaic": 1, "mixup": 0.5}, {"pool_gb": 0.001}])
+@pytest.mark.parametrize(
+    "options", [{}, {"recipe": "reference", "close_mosaic": 1, "mixup": 0.5}, {"pool_gb": 0.001}]
+)
 def test_resuming_is_exact(shapes, tmp_path, options):
-    options = {"epochs": 3, "imgsz": 128, **options}  # at this size, 0.001 GB holds 19 of the 24 images
+    options = {
+        "epochs": 3,
+        "imgsz": 128,
+        **options,
+    }  # at this size, 0.001 GB holds 19 of the 24 images
     with pytest.raises(KeyboardInterrupt):
         train(shapes, tmp_path / "broken", on_epoch=stop_after(1), **options)
-    assert_same(onelook.train(resume=tmp_path / "broken"), train(shapes, tmp_path / "whole", **options))
+    assert_same(
+        onelook.train(resume=tmp_path / "broken"), train(shapes, tmp_path / "whole", **options)
+    )
 
 
 def test_streaming_through_a_small_pool_gives_the_same_weights(shapes, tmp_path):
     options = {"imgsz": 128, "batch": 2}  # a window of 9 images holds the 8 tiles of one step
     assert_same(
-        train(shapes, tmp_path / "streamed", pool_gb=0.001, **options), train(shapes, tmp_path / "held", **options)
+        train(shapes, tmp_path / "streamed", pool_gb=0.001, **options),
+        train(shapes, tmp_path / "held", **options),
     )
 
 
@@ -99,12 +110,18 @@ def test_a_full_disk_loses_nothing(shapes, tmp_path, monkeypatch, victim):
         return write_bytes(path, content)
 
     with pytest.raises(InputError, match="No space"):
-        train(shapes, tmp_path / "full", on_epoch=lambda _: monkeypatch.setattr(Path, "write_bytes", half))
+        train(
+            shapes,
+            tmp_path / "full",
+            on_epoch=lambda _: monkeypatch.setattr(Path, "write_bytes", half),
+        )
     monkeypatch.undo()
     assert_same(onelook.train(resume=tmp_path / "full"), train(shapes, tmp_path / "whole"))
 
 
-def test_a_spreadsheet_that_locks_the_metrics_does_not_end_the_run(shapes, tmp_path, monkeypatch, capsys):
+def test_a_spreadsheet_that_locks_the_metrics_does_not_end_the_run(
+    shapes, tmp_path, monkeypatch, capsys
+):
     replace, locked = Path.replace, []
 
     def as_on_windows(path, target):
@@ -114,7 +131,10 @@ def test_a_spreadsheet_that_locks_the_metrics_does_not_end_the_run(shapes, tmp_p
 
     monkeypatch.setattr(Path, "replace", as_on_windows)
     run = train(
-        shapes, tmp_path, epochs=3, on_epoch=lambda row: locked.append(row) if row.epoch < 3 else locked.clear()
+        shapes,
+        tmp_path,
+        epochs=3,
+        on_epoch=lambda row: locked.append(row) if row.epoch < 3 else locked.clear(),
     )
     assert len(run.history) == 3 and "metrics.csv is in use" in capsys.readouterr().err
 
@@ -122,25 +142,36 @@ def test_a_spreadsheet_that_locks_the_metrics_does_not_end_the_run(shapes, tmp_p
 def test_a_run_of_format_1_opens_and_extends(shapes, tmp_path):
     run = Run(shutil.copytree(FIXTURES / "run-v1", tmp_path / "run"))
     before = run.history
-    assert onelook.Detector(run.folder).evaluate(shapes).ap == pytest.approx(run.ap, abs=0.03) and run.ap > 0.1
+    assert (
+        onelook.Detector(run.folder).evaluate(shapes).ap == pytest.approx(run.ap, abs=0.03)
+        and run.ap > 0.1
+    )
     assert onelook.train(shapes, resume=run.folder, epochs=len(before) + 1).history[:-1] == before
     with pytest.raises(InputError, match="keeps its lr"):
         onelook.train(resume=run.folder, lr=0.5)
 
 
 def test_early_stopping_and_the_time_budget(shapes, tmp_path):
-    stale = train(shapes, tmp_path / "stale", epochs=50, patience=2, lr=0, freeze=True, cls=0, box=0, dfl=0)
+    stale = train(
+        shapes, tmp_path / "stale", epochs=50, patience=2, lr=0, freeze=True, cls=0, box=0, dfl=0
+    )
     assert len(stale.history) < 25
     assert onelook.train(resume=stale.folder).history == stale.history
     timed = train(shapes, tmp_path / "timed", epochs=100_000, minutes=0.04).history
-    assert len(timed) < 100 and timed[-1].ap is not None and timed[-1].lr < max(epoch.lr for epoch in timed) / 2
+    assert (
+        len(timed) < 100
+        and timed[-1].ap is not None
+        and timed[-1].lr < max(epoch.lr for epoch in timed) / 2
+    )
 
 
 def test_divergence_stops_before_it_is_saved(shapes, tmp_path):
     with pytest.raises(InputError, match="diverged"):
         train(shapes, tmp_path / "run", epochs=5, lr=1e30)
     for path in (tmp_path / "run").glob("[bl]*.safetensors"):
-        assert all(value.isfinite().all() for value in load_model(path).network.state_dict().values())
+        assert all(
+            value.isfinite().all() for value in load_model(path).network.state_dict().values()
+        )
 
 
 def test_images_that_go_bad_in_mid_training(shapes, tmp_path, capsys):
@@ -151,7 +182,14 @@ def test_images_that_go_bad_in_mid_training(shapes, tmp_path, capsys):
         write(root / "images/train/0002.jpg", "junk")
         write(root / "images/val/0003.jpg", "junk")
 
-    assert len(train(root, tmp_path / "run", epochs=3, imgsz=128, pool_gb=0.001, on_epoch=spoil).history) == 3
+    assert (
+        len(
+            train(
+                root, tmp_path / "run", epochs=3, imgsz=128, pool_gb=0.001, on_epoch=spoil
+            ).history
+        )
+        == 3
+    )
     messages = capsys.readouterr().err
     assert all(f"000{number}.jpg" in messages for number in (1, 2, 3))
 
@@ -163,25 +201,51 @@ def test_an_unwritable_folder_is_found_first(tmp_path):
 
 def test_fine_tuning_keeps_the_rows_of_known_classes(checkpoint):
     source = load_model(checkpoint).network
-    tuned = initial_model(Settings.from_flat({"model": checkpoint}), ["wbc", "new", "RBC", "newer"]).network
+    tuned = initial_model(
+        Settings.from_flat({"model": checkpoint}), ["wbc", "new", "RBC", "newer"]
+    ).network
     for old, new in zip(source.head.cls, tuned.head.cls, strict=True):
-        assert torch.equal(new.logits.weight[[0, 2]], old.logits.weight[[2, 1]]) and len(new.logits.bias) == 4
+        assert (
+            torch.equal(new.logits.weight[[0, 2]], old.logits.weight[[2, 1]])
+            and len(new.logits.bias) == 4
+        )
 
 
 def test_a_frozen_backbone_stays_as_it_is(shapes, tmp_path):
     source = FIXTURES / "run-v1/best.safetensors"
-    run = onelook.train(shapes, model=source, freeze=True, epochs=1, device="cpu", out=tmp_path / "run")
+    run = onelook.train(
+        shapes, model=source, freeze=True, epochs=1, device="cpu", out=tmp_path / "run"
+    )
     before, after = load_model(source).network, load_model(run.last).network
-    torch.testing.assert_close(after.backbone.state_dict(), before.backbone.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(
+        after.backbone.state_dict(), before.backbone.state_dict(), rtol=0, atol=0
+    )
     assert not torch.equal(after.neck.down4.conv.weight, before.neck.down4.conv.weight)
 
 
 def test_the_recipe_obeys_the_user_and_the_memory():
     job = Job(train_images=118_000, val_images=5000, ranks=1, largest_batch=500, memory_gb=80)
-    chosen = {"lr": 0.123, "batch": 7, "focus": 0.0, "close_mosaic": 0, "reach": False, "optimizer": "sgd"}
+    chosen = {
+        "lr": 0.123,
+        "batch": 7,
+        "focus": 0.0,
+        "close_mosaic": 0,
+        "reach": False,
+        "optimizer": "sgd",
+    }
     assert complete(chosen, job).flat().items() >= chosen.items()
-    assert complete({}, job).run.batch == 64 and complete({}, job._replace(largest_batch=11)).run.batch == 11
-    published = {"optimizer": "sgd", "lr": 0.01, "momentum": 0.937, "close_mosaic": 10, "cls": 0.5, "focus": 0.0}
+    assert (
+        complete({}, job).run.batch == 64
+        and complete({}, job._replace(largest_batch=11)).run.batch == 11
+    )
+    published = {
+        "optimizer": "sgd",
+        "lr": 0.01,
+        "momentum": 0.937,
+        "close_mosaic": 10,
+        "cls": 0.5,
+        "focus": 0.0,
+    }
     assert complete({"recipe": "reference"}, job).flat().items() >= published.items()
 
 
@@ -197,20 +261,31 @@ def spy(trainer, on_epoch):
 Trainer.fit = spy
 onelook.train({str(shapes)!r}, out={str(tmp_path / "run")!r}, config={str(FIXTURES / "run-v1/config.yaml")!r})
 """
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    meeting = [
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
     subprocess.run(
-        [COMMAND[0], "-m", "torch.distributed.run", *meeting, write(tmp_path / "a.py", script)], check=True, timeout=200
+        [COMMAND[0], "-m", "torch.distributed.run", *meeting, write(tmp_path / "a.py", script)],
+        check=True,
+        timeout=200,
     )
     (first, held), (second, _) = (torch.load(tmp_path / f"rank{rank}") for rank in range(2))
     assert torch.equal(first, second) and held == 12
-    assert Run(tmp_path / "run").ap > Run(FIXTURES / "run-v1").ap - 0.1  # the same settings in one process
+    assert (
+        Run(tmp_path / "run").ap > Run(FIXTURES / "run-v1").ap - 0.1
+    )  # the same settings in one process
 
 
 def test_a_killed_rank_ends_the_job_and_it_resumes(shapes, tmp_path):
     run = Run(tmp_path / "run")
     options = flags({**TINY, "device": "cpu,cpu", "epochs": 1000})
     with subprocess.Popen(
-        [*COMMAND, "train", shapes, "--out", run.folder, *options], stderr=subprocess.PIPE, text=True
+        [*COMMAND, "train", shapes, "--out", run.folder, *options],
+        stderr=subprocess.PIPE,
+        text=True,
     ) as job:
         wait_for(run.checkpoint.exists)
         psutil.Process(job.pid).children()[-1].kill()

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onelook.core.boxes import Array
-from onelook.core.letterbox import fitted_size
-from onelook.core.pairing import runs
 from onelook.datasets.dataset import Sample
+from onelook.structures.boxes import Array
+from onelook.structures.letterbox import fitted_size
+from onelook.structures.matching import runs
 
 
 class Catalogue:
@@ -15,14 +15,22 @@ class Catalogue:
 
     def __init__(self, samples: Sequence[Sample], imgsz: int, balance: float = 0.0) -> None:
         self.imgsz = imgsz
-        self.sizes = np.array([fitted_size(sample.width, sample.height, imgsz) for sample in samples])  # (N, 2)
+        self.sizes = np.array(
+            [fitted_size(sample.width, sample.height, imgsz) for sample in samples]
+        )  # (N, 2)
         self.counts = np.array([len(sample.xyxy) for sample in samples])  # (N,)
         self.starts = np.cumsum(self.counts) - self.counts  # (N,) each image's first object
         image = np.repeat(np.arange(len(samples)), self.counts)  # (M,)
-        self._scales = (self.sizes / [(sample.width, sample.height) for sample in samples])[image]  # (M, 2)
-        self.xyxy = np.concatenate([sample.xyxy for sample in samples]) * np.tile(self._scales, 2)  # (M, 4)
+        self._scales = (self.sizes / [(sample.width, sample.height) for sample in samples])[
+            image
+        ]  # (M, 2)
+        self.xyxy = np.concatenate([sample.xyxy for sample in samples]) * np.tile(
+            self._scales, 2
+        )  # (M, 4)
         self.class_ids = np.concatenate([sample.class_ids for sample in samples])  # (M,)
-        self._outlines = [outline for sample in samples for outline in sample.polygons or [()] * len(sample.xyxy)]
+        self._outlines = [
+            outline for sample in samples for outline in sample.polygons or [()] * len(sample.xyxy)
+        ]
         self.has_polygon = np.array([bool(outline) for outline in self._outlines], bool)  # (M,)
 
         # An object's weight falls with the size of its class. The floor keeps a class of two or three

@@ -7,8 +7,8 @@ import numpy as np
 
 from onelook.augment.catalogue import Catalogue
 from onelook.augment.layout import Layout, transform
-from onelook.core import boxes
-from onelook.core.boxes import Array
+from onelook.structures import boxes
+from onelook.structures.boxes import Array
 
 MIRROR = np.array([-1.0, 1.0])  # left-right, about the canvas's centre
 
@@ -29,9 +29,17 @@ def place_objects(layout: Layout, catalogue: Catalogue) -> Placed:
     whole = catalogue.xyxy[objects] + np.tile(origin, 2)
     shown = np.clip(whole, np.tile(cell[:, :2], 2), np.tile(cell[:, 2:], 2))
     kept = boxes.area(shown) > 0
-    objects, tile, origin, whole, shown = objects[kept], tile[kept], origin[kept], whole[kept], shown[kept]
+    objects, tile, origin, whole, shown = (
+        objects[kept],
+        tile[kept],
+        origin[kept],
+        whole[kept],
+        shown[kept],
+    )
     polygons = {
-        int(row): _cut([part + origin[row] for part in catalogue.polygons(objects[row])], shown[row])
+        int(row): _cut(
+            [part + origin[row] for part in catalogue.polygons(objects[row])], shown[row]
+        )
         for row in np.flatnonzero(catalogue.has_polygon[objects])
     }
     return Placed(tile // 4, catalogue.class_ids[objects], whole, shown, polygons)
@@ -50,11 +58,16 @@ def copy_paste(
     for row, parts in placed.polygons.items():
         mirrored = np.stack([whole[row], shown[row]])[:, [2, 1, 0, 3]] * np.tile(MIRROR, 2)
         others = shown[view == view[row]]
-        if rng.random() >= chance or (boxes.intersection(mirrored[1:], others) >= 0.3 * boxes.area(others)).any():
+        if (
+            rng.random() >= chance
+            or (boxes.intersection(mirrored[1:], others) >= 0.3 * boxes.area(others)).any()
+        ):
             continue
         polygons[len(view)] = [part * MIRROR for part in parts]
         for part in polygons[len(view)]:
-            points = (transform(warps[view[row]], part) - 0.5) * 16  # OpenCV counts from pixel centres, in 16ths
+            points = (
+                transform(warps[view[row]], part) - 0.5
+            ) * 16  # OpenCV counts from pixel centres, in 16ths
             cv2.fillPoly(mask[view[row]], [points.round().astype(np.int32)], (1,), shift=4)
         view, class_ids = np.append(view, view[row]), np.append(class_ids, class_ids[row])
         whole, shown = np.vstack([whole, mirrored[:1]]), np.vstack([shown, mirrored[1:]])
@@ -67,12 +80,19 @@ def warp_objects(placed: Placed, warps: Array, size: int) -> tuple[Array, Array]
     whole = boxes.enclosing(transform(matrices, boxes.corners(placed.whole)))
     xyxy = boxes.enclosing(transform(matrices, boxes.corners(placed.shown)))
     frame = np.array([0, 0, size, size])
-    for row, parts in placed.polygons.items():  # a polygon gives a tight box, where warped corners give a loose one
+    for (
+        row,
+        parts,
+    ) in (
+        placed.polygons.items()
+    ):  # a polygon gives a tight box, where warped corners give a loose one
         parts = _cut([transform(matrices[row], part) for part in parts], frame)
         xyxy[row] = boxes.enclosing(np.concatenate(parts)) if parts else 0
     xyxy = boxes.clip(xyxy, size, size)
     short, long = np.sort(boxes.sides(xyxy), axis=1).T
-    return xyxy, (short >= 2) & (long <= 100 * short) & (boxes.area(xyxy) >= 0.1 * boxes.area(whole))
+    return xyxy, (short >= 2) & (long <= 100 * short) & (
+        boxes.area(xyxy) >= 0.1 * boxes.area(whole)
+    )
 
 
 def _cut(parts: list[Array], window: Array) -> list[Array]:
@@ -85,7 +105,10 @@ def _cut(parts: list[Array], window: Array) -> list[Array]:
                 continue
             following, next_depth = np.roll(points, -1, axis=0), np.roll(depth, -1)
             crosses = (depth >= 0) != (next_depth >= 0)
-            crossing = points + (following - points) * (depth / np.where(crosses, depth - next_depth, 1))[:, None]
+            crossing = (
+                points
+                + (following - points) * (depth / np.where(crosses, depth - next_depth, 1))[:, None]
+            )
             points = np.stack([points, crossing], axis=1)[np.stack([depth >= 0, crosses], axis=1)]
         if len(points):
             inside.append(points)

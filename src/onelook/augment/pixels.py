@@ -34,7 +34,9 @@ def render(pool: Tensor, plan: DevicePlan) -> Tensor:
 def _canvas_points(plan: DevicePlan, size: int) -> tuple[Tensor, Tensor]:
     """Where each output pixel's centre lies on the canvas: x and y, both (V, imgsz, imgsz)."""
     centres = torch.arange(size, device=plan.to_canvas.device) + 0.5
-    a, b, c = plan.to_canvas.permute(2, 1, 0)[..., None, None]  # the matrix's columns, each (3, V, 1, 1)
+    a, b, c = plan.to_canvas.permute(2, 1, 0)[
+        ..., None, None
+    ]  # the matrix's columns, each (3, V, 1, 1)
     x, y, depth = a * centres + (b * centres[:, None] + c)
     depth = depth.clamp(min=1e-6)  # beyond the horizon is far outside the canvas
     x, y = x / depth, y / depth
@@ -45,7 +47,9 @@ def _sample(pool: Tensor, plan: DevicePlan, x: Tensor, y: Tensor) -> Tensor:
     """Bilinear lookup of canvas points, each in the image of the tile that it falls in."""
     side = pool.shape[-1]
     size = side - 2
-    tile = ((x >= plan.meeting[:, 0, None, None]).long() + 2 * (y >= plan.meeting[:, 1, None, None])).flatten(1)
+    tile = (
+        (x >= plan.meeting[:, 0, None, None]).long() + 2 * (y >= plan.meeting[:, 1, None, None])
+    ).flatten(1)
 
     def of_tile(values: Tensor) -> Tensor:
         return values.gather(1, tile).view_as(x)
@@ -55,13 +59,20 @@ def _sample(pool: Tensor, plan: DevicePlan, x: Tensor, y: Tensor) -> Tensor:
     column = (x - of_tile(plan.origins[..., 0] - 0.5)).clamp_(0, size + 1) * on_canvas
     row = (y - of_tile(plan.origins[..., 1] - 0.5)).clamp_(0, size + 1)
     left, top = column.floor().clamp_(max=size), row.floor().clamp_(max=size)
-    index = (of_tile(plan.slots * side * side) + left.long()).add_(top.long(), alpha=side).flatten().expand(3, -1)
+    index = (
+        (of_tile(plan.slots * side * side) + left.long())
+        .add_(top.long(), alpha=side)
+        .flatten()
+        .expand(3, -1)
+    )
 
     def pixels(step: int) -> Tensor:
         return pool.flatten(1)[:, step:].gather(1, index).view(3, *x.shape).float()
 
     across, down = column - left, row - top
-    return pixels(0).lerp_(pixels(1), across).lerp_(pixels(side).lerp_(pixels(side + 1), across), down)
+    return (
+        pixels(0).lerp_(pixels(1), across).lerp_(pixels(side).lerp_(pixels(side + 1), across), down)
+    )
 
 
 def jitter_colour(rgb: Tensor, hsv: Tensor) -> Tensor:

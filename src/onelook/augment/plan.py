@@ -8,7 +8,7 @@ from onelook.augment.catalogue import Catalogue
 from onelook.augment.layout import draw_layout
 from onelook.augment.objects import copy_paste, place_objects, warp_objects
 from onelook.augment.settings import Augmentation
-from onelook.core.boxes import Array
+from onelook.structures.boxes import Array
 
 
 class Plan(NamedTuple):
@@ -48,7 +48,13 @@ def draw_plan(
     blend = rng.beta(32, 32, batch) * (rng.random(batch) < settings.mixup)
     sample = placed.view % batch
     kept &= (placed.view < batch) | (blend[sample] > 0)
-    hsv = (0, 1, 1) + rng.uniform(-1, 1, (batch, 3)) * (settings.hsv_h, settings.hsv_s, settings.hsv_v)
+    hsv = (0, 1, 1) + rng.uniform(-1, 1, (batch, 3)) * (
+        settings.hsv_h,
+        settings.hsv_s,
+        settings.hsv_v,
+    )
 
-    plan = Plan(tiles, layout.origins, layout.meeting, np.linalg.inv(layout.warps), pasted, blend, hsv)
+    plan = Plan(
+        tiles, layout.origins, layout.meeting, np.linalg.inv(layout.warps), pasted, blend, hsv
+    )
     return plan, Labels(sample[kept], placed.class_ids[kept], xyxy[kept])

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 
-from onelook.core.options import option
+from onelook.options import option
 
 
 @dataclass(frozen=True)
 class Augmentation:
     mosaic: float = option(1.0, "chance that a sample is four images", 0, 1)
     focus: float = option(0.0, "chance that a mosaic tile slides to show one of its objects", 0, 1)
-    balance: float = option(0.0, "how strongly mosaics favour rare classes: 0 not at all, 1 to equality", 0, 1)
-    copy_paste: float = option(0.0, "chance that an object with a polygon is pasted again, mirrored", 0, 1)
+    balance: float = option(
+        0.0, "how strongly mosaics favour rare classes: 0 not at all, 1 to equality", 0, 1
+    )
+    copy_paste: float = option(
+        0.0, "chance that an object with a polygon is pasted again, mirrored", 0, 1
+    )
     scale: float = option(0.5, "zoom by 1 plus or minus this", 0, 0.95)
     translate: float = option(0.1, "largest shift, as a fraction of imgsz", 0, 1)
     degrees: float = option(0.0, "largest rotation", 0, 180)

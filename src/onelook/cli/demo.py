@@ -3,15 +3,18 @@
 from pathlib import Path
 
 from onelook.cli import predict, val
-from onelook.core.console import note, printable
-from onelook.core.errors import require
+from onelook.console import note, printable
 from onelook.datasets.shapes import write_shapes
+from onelook.errors import require
 from onelook.training.run import claim_folder
 from onelook.training.start import train
 
 
 def run(out: str = "") -> None:
-    require(not (out and Path(out, "shapes").exists()), f"{out} holds a demo already. Choose another folder.")
+    require(
+        not (out and Path(out, "shapes").exists()),
+        f"{out} holds a demo already. Choose another folder.",
+    )
     folder = claim_folder(Path(out) if out else None, Path("runs/demo")).folder
     note(f"1. Generating pictures of shapes in {folder / 'shapes'}")
     data = write_shapes(folder / "shapes", train=240, val=40)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from onelook.core.console import printable
-from onelook.shipping.export import export_model
+from onelook.console import printable
+from onelook.export.exporter import export_model
 
 
 def run(**options: Any) -> None:
@@ -12,5 +12,7 @@ def run(**options: Any) -> None:
         print(printable(f"Wrote {export.path}. It gives the same answers as the model."))
     else:
         print(
-            printable(f"Wrote {export.path}. AP: {export.ap:.4f} in INT8, {export.original_ap:.4f} for the original.")
+            printable(
+                f"Wrote {export.path}. AP: {export.ap:.4f} in INT8, {export.original_ap:.4f} for the original."
+            )
         )

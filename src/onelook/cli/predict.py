@@ -7,12 +7,12 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
-from onelook.core.console import format_table, note, printable
-from onelook.core.detections import Detections
-from onelook.core.errors import InputError, require
-from onelook.core.machine import keep_freed_memory
+from onelook.console import format_table, note, printable
+from onelook.errors import InputError, require
 from onelook.inference.detector import Detector
 from onelook.inference.sources import Source, expand
+from onelook.machine import keep_freed_memory
+from onelook.structures.detections import Detections
 
 
 def run(
@@ -45,7 +45,7 @@ def run(
     with ExitStack() as stack:
         folder = None
         if out:
-            from onelook.outputs.folder import OutputFolder
+            from onelook.inference.outputs.folder import OutputFolder
 
             folder = stack.enter_context(OutputFolder(Path(out), save or ["drawn"], detector.names))
         is_one_image = [source.kind for source in found_sources] == ["image"]
@@ -56,23 +56,38 @@ def run(
                 current = next(source for source in upcoming if source.label == found.source)
             if folder:
                 folder.add(current, found)
-            text = dumps(found.to_dict()) if json else _table(found) if is_one_image else _row(found, width)
+            text = (
+                dumps(found.to_dict())
+                if json
+                else _table(found)
+                if is_one_image
+                else _row(found, width)
+            )
             print(text, flush=current.kind == "live")
     if folder:
-        renamed = f" {folder.renamed} names were taken, so those files have a number added." if folder.renamed else ""
+        renamed = (
+            f" {folder.renamed} names were taken, so those files have a number added."
+            if folder.renamed
+            else ""
+        )
         note(f"Saved in {out}.{renamed}")
     return 2 if failures else 0
 
 
 def _table(found: Detections) -> str:
     rows = zip(found.class_names, found.scores, found.xyxy, strict=True)
-    cells = [(name, f"{score:.2f}", *(f"{value:.0f}" for value in box)) for name, score, box in rows]
-    return (
-        f"{_row(found, 0)}\n{format_table(('class', 'score', 'x1', 'y1', 'x2', 'y2'), cells) if cells else ''}".strip()
-    )
+    cells = [
+        (name, f"{score:.2f}", *(f"{value:.0f}" for value in box)) for name, score, box in rows
+    ]
+    return f"{_row(found, 0)}\n{format_table(('class', 'score', 'x1', 'y1', 'x2', 'y2'), cells) if cells else ''}".strip()
 
 
 def _row(found: Detections, width: int) -> str:
-    counts = ", ".join(f"{count} {name}" for name, count in Counter(found.class_names).most_common()) or "nothing"
+    counts = (
+        ", ".join(f"{count} {name}" for name, count in Counter(found.class_names).most_common())
+        or "nothing"
+    )
     frame = "" if found.time is None else f"  frame {found.frame:<6}"
-    return printable(f"{found.source:<{width}}{frame}  {f'{found.width}x{found.height}':>9}  {counts}")
+    return printable(
+        f"{found.source:<{width}}{frame}  {f'{found.width}x{found.height}':>9}  {counts}"
+    )

@@ -4,14 +4,16 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
-from onelook.core.console import format_table, note
-from onelook.core.writing import make_output_folder, replacing, unused_name
+from onelook.console import format_table, note
 from onelook.datasets.load import load_dataset
 from onelook.inference.detector import Detector
-from onelook.outputs.tables import json_list
+from onelook.inference.outputs.tables import json_list
+from onelook.io.writing import make_output_folder, replacing, unused_name
 
 
-def run(data: str, model: str, split: str = "val", out: str = "", json: bool = False, **options: Any) -> None:
+def run(
+    data: str, model: str, split: str = "val", out: str = "", json: bool = False, **options: Any
+) -> None:
     detector, dataset = Detector(model, **options), load_dataset(data, only=split)
     folder = make_output_folder(Path(out)) if out else None
     for remark in dataset.remarks():
@@ -21,9 +23,12 @@ def run(data: str, model: str, split: str = "val", out: str = "", json: bool = F
         note(remark)
 
     if folder:
-        from onelook.report.page import write_report
+        from onelook.evaluation.report.page import write_report
 
-        report, results = unused_name(folder / "report.html"), unused_name(folder / "detections.json")
+        report, results = (
+            unused_name(folder / "report.html"),
+            unused_name(folder / "detections.json"),
+        )
         write_report(report, evaluation, model)
         with replacing(results) as partial, json_list(partial) as extend:
             for entries in evaluation.coco_by_image():
@@ -37,7 +42,12 @@ def run(data: str, model: str, split: str = "val", out: str = "", json: bool = F
         for name, count in evaluation.objects.items()
     ]
     rows.append(
-        (f"all ({len(evaluation.samples)} images)", sum(evaluation.objects.values()), evaluation.ap, evaluation.ap50)
+        (
+            f"all ({len(evaluation.samples)} images)",
+            sum(evaluation.objects.values()),
+            evaluation.ap,
+            evaluation.ap50,
+        )
     )
     cells = [(name, count, f"{ap:.4f}", f"{ap50:.4f}") for name, count, ap, ap50 in rows]
     print(format_table(("class", "objects", "AP", "AP50"), cells))

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from onelook.core.boxes import Array, sides
-from onelook.core.errors import InputError
-from onelook.core.images import read_for_size
-from onelook.core.machine import cores
-from onelook.core.metadata import check_imgsz
-from onelook.core.parallel import ordered_map
-from onelook.core.reading import fingerprint
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.load import Data, load_dataset
+from onelook.errors import InputError
+from onelook.io.images import read_for_size
+from onelook.io.reading import fingerprint
+from onelook.machine import cores
+from onelook.models.metadata import check_imgsz
+from onelook.parallel import ordered_map
+from onelook.structures.boxes import Array, sides
 
 SMALLEST = 4  # px at imgsz: the shortest side that is learned well
 SIZE_EDGES = (0, SMALLEST, 8, 16, 32, 96, 256)
@@ -50,7 +50,8 @@ class Findings:
             "box_sizes": self.box_sizes,
             "notes": self.dataset.notes,
             "problems": [
-                {"path": str(item.path), "line": item.line, "message": item.message} for item in self.problems
+                {"path": str(item.path), "line": item.line, "message": item.message}
+                for item in self.problems
             ],
         }
 
@@ -60,7 +61,9 @@ def check_dataset(data: Data, imgsz: int = 640) -> Findings:
     dataset = load_dataset(data)
     objects = {}
     for split, samples in dataset.splits.items():
-        counts = np.bincount(np.concatenate([sample.class_ids for sample in samples]), minlength=len(dataset.names))
+        counts = np.bincount(
+            np.concatenate([sample.class_ids for sample in samples]), minlength=len(dataset.names)
+        )
         objects[split] = dict(zip(dataset.names, counts.tolist(), strict=True))
 
     samples = dataset.split("all")
@@ -68,7 +71,9 @@ def check_dataset(data: Data, imgsz: int = 640) -> Findings:
     scale = np.array([imgsz / max(sample.width, sample.height) for sample in samples])
     shorter = sides(np.concatenate([sample.xyxy for sample in samples])).min(axis=1) * scale[owner]
     ranges = [f"{low}-{high}" for low, high in pairwise(SIZE_EDGES)] + [f"{SIZE_EDGES[-1]}+"]
-    box_sizes = dict(zip(ranges, np.histogram(shorter, [*SIZE_EDGES, np.inf])[0].tolist(), strict=True))
+    box_sizes = dict(
+        zip(ranges, np.histogram(shorter, [*SIZE_EDGES, np.inf])[0].tolist(), strict=True)
+    )
 
     problems = [*dataset.problems, *_file_problems(dataset), *_class_problems(dataset, objects)]
     problems += _size_problems(samples, owner, shorter, imgsz)
@@ -77,11 +82,15 @@ def check_dataset(data: Data, imgsz: int = 640) -> Findings:
 
 def _file_problems(dataset: Dataset) -> list[Problem]:
     """Images that are cut short, and images whose bytes occur in two splits."""
-    entries = [(split, sample.path) for split, samples in dataset.splits.items() for sample in samples]
+    entries = [
+        (split, sample.path) for split, samples in dataset.splits.items() for sample in samples
+    ]
     chunks = (entries[start : start + 256] for start in range(0, len(entries), 256))
     checked = ordered_map(lambda chunk: [_sketch(path) for _, path in chunk], chunks, cores())
     problems, alike = [], defaultdict(list)
-    for (split, path), sketch in zip(entries, (sketch for chunk in checked for sketch in chunk), strict=True):
+    for (split, path), sketch in zip(
+        entries, (sketch for chunk in checked for sketch in chunk), strict=True
+    ):
         if isinstance(sketch, Problem):
             problems.append(sketch)
         else:
@@ -115,17 +124,24 @@ def _sketch(path: Path) -> tuple[int, bytes] | Problem:
 
 def _class_problems(dataset: Dataset, objects: dict[str, dict[str, int]]) -> list[Problem]:
     effects = {"train": "cannot be learned", "val": "are not measured", "test": "are not measured"}
-    missing = {split: [name for name, count in counts.items() if not count] for split, counts in objects.items()}
+    missing = {
+        split: [name for name, count in counts.items() if not count]
+        for split, counts in objects.items()
+    }
     return [
         Problem(
-            dataset.root, None, f"these classes are missing from {split}, and {effects[split]}: {', '.join(names)}."
+            dataset.root,
+            None,
+            f"these classes are missing from {split}, and {effects[split]}: {', '.join(names)}.",
         )
         for split, names in missing.items()
         if names
     ]
 
 
-def _size_problems(samples: list[Sample], owner: Array, shorter: Array, imgsz: int) -> list[Problem]:
+def _size_problems(
+    samples: list[Sample], owner: Array, shorter: Array, imgsz: int
+) -> list[Problem]:
     small = shorter < SMALLEST
     if not small.any():
         return []

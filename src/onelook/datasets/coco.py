@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from onelook.core import limits
-from onelook.core.boxes import Array
-from onelook.core.errors import InputError, place, require
-from onelook.core.reading import read_text
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.locate import ImageIndex
 from onelook.datasets.samples import Label, make_sample, refuse_fractions, to_number
 from onelook.datasets.splits import split_named_by
+from onelook.errors import InputError, place, require
+from onelook.io import limits
+from onelook.io.reading import read_text
+from onelook.structures.boxes import Array
 
 SECTIONS = ("images", "annotations", "categories")
 
@@ -28,17 +28,25 @@ def read_document(path: Path) -> dict[str, Any] | None:
     except (ValueError, RecursionError) as error:
         where, why = place(path, getattr(error, "lineno", None)), getattr(error, "msg", error)
         raise InputError(f"{where}: this is not valid JSON ({why}). Export it again.") from error
-    is_coco = isinstance(document, dict) and all(isinstance(document.get(key), list) for key in SECTIONS)
+    is_coco = isinstance(document, dict) and all(
+        isinstance(document.get(key), list) for key in SECTIONS
+    )
     return document if is_coco else None
 
 
-def read_coco(root: Path, documents: dict[Path, dict[str, Any]], images: Sequence[Path], only: str | None) -> Dataset:
+def read_coco(
+    root: Path, documents: dict[Path, dict[str, Any]], images: Sequence[Path], only: str | None
+) -> Dataset:
     dataset = Dataset(root, "COCO", [], {}, [])
     index = ImageIndex(root, images)
-    named = {path: index.split_of(path) or split_named_by(PurePath(path.name)) for path in documents}
+    named = {
+        path: index.split_of(path) or split_named_by(PurePath(path.name)) for path in documents
+    }
     only = only if only in named.values() else None
     # The training file orders the classes, and the file that is evaluated on has the last word on their ids.
-    for path in sorted(documents, key=lambda path: (named[path] != "train", named[path] == (only or "val"))):
+    for path in sorted(
+        documents, key=lambda path: (named[path] != "train", named[path] == (only or "val"))
+    ):
         if named[path] is None and "train" in named.values():
             dataset.notes.append(f"{path} is not used: its name does not say which split it is.")
             continue
@@ -48,17 +56,32 @@ def read_coco(root: Path, documents: dict[Path, dict[str, Any]], images: Sequenc
                 continue
             samples = _read_file(path, documents[path], class_of, index, dataset)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
-            fault = f"an entry has no {error}" if isinstance(error, KeyError) else f"an entry is malformed: {error}"
-            raise InputError(f"{path}: this is not a valid COCO file ({fault}). Export it again.") from error
+            fault = (
+                f"an entry has no {error}"
+                if isinstance(error, KeyError)
+                else f"an entry is malformed: {error}"
+            )
+            raise InputError(
+                f"{path}: this is not a valid COCO file ({fault}). Export it again."
+            ) from error
         dataset.splits.setdefault(named[path] or "train", []).extend(samples)
     return dataset
 
 
 def _read_file(
-    path: Path, document: dict[str, Any], class_of: dict[str, int], index: ImageIndex, dataset: Dataset
+    path: Path,
+    document: dict[str, Any],
+    class_of: dict[str, int],
+    index: ImageIndex,
+    dataset: Dataset,
 ) -> list[Sample]:
-    known_images = {str(image["id"]) for image in document["images"]}  # as text: scripts mix 7 and "7"
-    require(len(known_images) == len(document["images"]), f"{path}: two images share an id. Give each its own.")
+    known_images = {
+        str(image["id"]) for image in document["images"]
+    }  # as text: scripts mix 7 and "7"
+    require(
+        len(known_images) == len(document["images"]),
+        f"{path}: two images share an id. Give each its own.",
+    )
     labels: dict[str, list[Label]] = defaultdict(list)
     faults = []
     for position, annotation in enumerate(document["annotations"]):
@@ -71,18 +94,28 @@ def _read_file(
         else:
             labels[image_id].append(_label(annotation, class_of[category], name))
     if 2 * len(faults) >= len(document["annotations"]) > 0:
-        raise InputError(f"{path}: {faults[0]}. {len(faults)} annotations are like it. Make the ids agree.")
+        raise InputError(
+            f"{path}: {faults[0]}. {len(faults)} annotations are like it. Make the ids agree."
+        )
     dataset.problems.extend(Problem(path, None, f"{fault}. It is left out.") for fault in faults)
 
     samples, missing = [], []
     for image in document["images"]:
         size = (to_number(image.get("width")), to_number(image.get("height")))
         if (found := index.find(image["file_name"], path)) is None:
-            missing.append(Problem(path, None, f"'{image['file_name']}' matches no one image under {dataset.root}."))
-        elif sample := make_sample(found, labels[str(image["id"])], path, dataset.problems, size, image["id"]):
+            missing.append(
+                Problem(
+                    path, None, f"'{image['file_name']}' matches no one image under {dataset.root}."
+                )
+            )
+        elif sample := make_sample(
+            found, labels[str(image["id"])], path, dataset.problems, size, image["id"]
+        ):
             samples.append(sample)
     if missing and not samples and index.split_of(path) != "test":
-        raise InputError(f"{missing[0]} Nor does any other file name in it. Put the images there, or mend the names.")
+        raise InputError(
+            f"{missing[0]} Nor does any other file name in it. Put the images there, or mend the names."
+        )
     dataset.problems.extend(missing)
     refuse_fractions(samples, path, "COCO")
     return samples
@@ -97,7 +130,11 @@ def _register_classes(document: dict[str, Any], dataset: Dataset) -> dict[str, i
     for category in sorted(document["categories"], key=lambda category: to_number(category["id"])):
         name = " ".join(str(category["name"] or "").split()) or f"class{category['id']}"
         # Roboflow lists the project itself as a category.
-        if str(category["id"]) not in used and name in parents and category.get("supercategory") == "none":
+        if (
+            str(category["id"]) not in used
+            and name in parents
+            and category.get("supercategory") == "none"
+        ):
             continue
         if name not in class_ids:
             class_ids[name] = len(dataset.names)

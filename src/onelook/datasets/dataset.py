@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from onelook.core.boxes import Array
-from onelook.core.errors import InputError, place
+from onelook.errors import InputError, place
+from onelook.structures.boxes import Array
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -18,9 +18,15 @@ class Sample:
     height: int
     xyxy: Array  # (N, 4) float32
     class_ids: Array  # (N,) int64, into Dataset.names
-    polygons: tuple[tuple[Array, ...], ...] = ()  # empty, or for each object the (P, 2) parts of its outline
-    areas: Array | None = None  # (N,) as COCO files state them; they sort objects into small, medium and large
-    crowd_xyxy: Array = field(default_factory=lambda: np.zeros((0, 4), np.float32))  # evaluation ignores these
+    polygons: tuple[
+        tuple[Array, ...], ...
+    ] = ()  # empty, or for each object the (P, 2) parts of its outline
+    areas: Array | None = (
+        None  # (N,) as COCO files state them; they sort objects into small, medium and large
+    )
+    crowd_xyxy: Array = field(
+        default_factory=lambda: np.zeros((0, 4), np.float32)
+    )  # evaluation ignores these
     crowd_class_ids: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     image_id: int | str | None = None  # as a COCO file states it
 
@@ -47,22 +53,32 @@ class Dataset:
     splits: dict[str, list[Sample]]  # of "train", "val" and "test", those that have images
     problems: list[Problem]  # what was left out or repaired
     notes: list[str] = field(default_factory=list)  # what was assumed
-    category_ids: dict[str, int] = field(default_factory=dict)  # class name -> its id in a COCO file
+    category_ids: dict[str, int] = field(
+        default_factory=dict
+    )  # class name -> its id in a COCO file
     source: Path | None = None  # the folder or file that it was loaded from
 
     def split(self, name: str) -> list[Sample]:
         """One split's samples, or with "all", every image once."""
         if name == "all":
-            return list({sample.path: sample for samples in self.splits.values() for sample in samples}.values())
+            return list(
+                {
+                    sample.path: sample for samples in self.splits.values() for sample in samples
+                }.values()
+            )
         if name not in self.splits:
-            raise InputError(f"{self.root}: it has no '{name}' split, only {', '.join(self.splits)}.")
+            raise InputError(
+                f"{self.root}: it has no '{name}' split, only {', '.join(self.splits)}."
+            )
         return self.splits[name]
 
     def remarks(self, most: int = 5) -> list[str]:
         """What a user should hear before work on this data set starts."""
         lines = [*self.notes, *map(str, self.problems[:most])]
         if len(self.problems) > most:
-            lines.append(f"... and {len(self.problems) - most} more problems. `onelook check` lists them all.")
+            lines.append(
+                f"... and {len(self.problems) - most} more problems. `onelook check` lists them all."
+            )
         return lines
 
     def __repr__(self) -> str:

@@ -27,7 +27,9 @@ def parts_of(written: str) -> tuple[str, ...]:
 
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
     """The path as written, or else its longest ending that exists under one of `bases`."""
-    found = None if "\0" in written else next(filter(os.path.exists, _readings(written, bases)), None)
+    found = (
+        None if "\0" in written else next(filter(os.path.exists, _readings(written, bases)), None)
+    )
     return Path(os.path.abspath(found)) if found else None
 
 
@@ -40,7 +42,9 @@ def _readings(written: str, bases: Sequence[Path]) -> Iterator[str]:
     yield from (os.path.join(base, literal) for base in bases)
     split = split_named_by(PurePath(*parts[-2:]))
     for start in range(1, len(parts)):
-        if split_named_by(PurePath(*parts[start:][-2:])) == split:  # `valid/images` must not shrink to `images`
+        if (
+            split_named_by(PurePath(*parts[start:][-2:])) == split
+        ):  # `valid/images` must not shrink to `images`
             yield from (os.path.join(base, *parts[start:]) for base in bases)
 
 
@@ -53,7 +57,9 @@ class ImageIndex:
 
     def __init__(self, root: Path, images: Iterable[Path]) -> None:
         self._depth = len(root.parts)
-        self._by_stem: dict[str, list[tuple[str, int, Path]]] = defaultdict(list)  # name, folder's number, path
+        self._by_stem: dict[str, list[tuple[str, int, Path]]] = defaultdict(
+            list
+        )  # name, folder's number, path
         numbers: dict[Parts, int] = {}
         for image in images:
             folder = numbers.setdefault(image.parts[:-1], len(numbers))
@@ -66,14 +72,18 @@ class ImageIndex:
         """Among images of that name: the one whose folders match best, then the one nearest to the label file."""
         for spelling in dict.fromkeys((written, unquote(written))):  # Label Studio writes URLs
             *folders, wanted = [folded(part) for part in parts_of(spelling)] or [""]
-            fit_of = self._judge(tuple(reversed(folders)), label_file.parts[:-1], self.split_of(label_file))
+            fit_of = self._judge(
+                tuple(reversed(folders)), label_file.parts[:-1], self.split_of(label_file)
+            )
             candidates = [
                 (fit, name == wanted, path)
                 for name, folder, path in self._by_stem.get(os.path.splitext(wanted)[0], ())
                 if (any_suffix or name == wanted) and (fit := fit_of(folder))
             ]
             best = heapq.nlargest(2, candidates, key=operator.itemgetter(0, 1))
-            if len(best) == 1 or (best and best[0][:2] > best[1][:2]):  # a guess would put boxes on the wrong picture
+            if len(best) == 1 or (
+                best and best[0][:2] > best[1][:2]
+            ):  # a guess would put boxes on the wrong picture
                 return best[0][2]
         return None
 
@@ -83,7 +93,9 @@ class ImageIndex:
     def _split_in(self, parts: Parts) -> str | None:
         return split_named_by("/".join(parts[self._depth :]))
 
-    def _make_judge(self, written: Parts, label_folder: Parts, label_split: str | None) -> Callable[[int], Fit | None]:
+    def _make_judge(
+        self, written: Parts, label_folder: Parts, label_split: str | None
+    ) -> Callable[[int], Fit | None]:
         """How well each folder suits a name that has the folders `written`, innermost first. None if not at all."""
         home_split = self._split_in(label_folder)
 
@@ -91,7 +103,9 @@ class ImageIndex:
         def fit(number: int) -> Fit | None:
             folder = self._folders[number]
             split = self._split_in(folder)
-            if home_split and split and split != home_split:  # labels in valid/ never describe an image in train/
+            if (
+                home_split and split and split != home_split
+            ):  # labels in valid/ never describe an image in train/
                 return None
             return (
                 _in_common(map(folded, reversed(folder)), written),

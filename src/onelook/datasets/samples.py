@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onelook.core import boxes, limits
-from onelook.core.boxes import Array
-from onelook.core.errors import InputError, require
-from onelook.core.images import Header, read_header
 from onelook.datasets.dataset import Problem, Sample
+from onelook.errors import InputError, require
+from onelook.io import limits
+from onelook.io.images import Header, read_header
+from onelook.structures import boxes
+from onelook.structures.boxes import Array
 
 
 class Label(NamedTuple):
@@ -59,13 +60,24 @@ def make_sample(
             (crowds if label.crowd else objects).append(row)
         else:
             has_area = (moved[row, 0] != moved[row, 1]).all()
-            fault = "lies outside the image" if has_area else "has no area" if finite[row] else "has unusable numbers"
+            fault = (
+                "lies outside the image"
+                if has_area
+                else "has no area"
+                if finite[row]
+                else "has unusable numbers"
+            )
             problems.append(Problem(source, label.line, f"{label.name} {fault}, and is left out."))
 
     def rows(chosen: list[int]) -> tuple[Array, Array]:
-        return xyxy.take(chosen, axis=0), np.array([labels[row].class_id for row in chosen], np.int64)
+        return xyxy.take(chosen, axis=0), np.array(
+            [labels[row].class_id for row in chosen], np.int64
+        )
 
-    polygons, areas = [labels[row].polygons for row in objects], [labels[row].area for row in objects]
+    polygons, areas = (
+        [labels[row].polygons for row in objects],
+        [labels[row].area for row in objects],
+    )
     return Sample(
         image,
         header.width,
@@ -89,7 +101,11 @@ def _moved(parts: tuple[Array, ...], matrix: Array, shift: Array) -> tuple[Array
 
 
 def _to_upright_pixels(
-    stated_size: tuple[float, float] | None, header: Header, image: Path, source: Path, problems: list[Problem]
+    stated_size: tuple[float, float] | None,
+    header: Header,
+    image: Path,
+    source: Path,
+    problems: list[Problem],
 ) -> tuple[Array, Array]:
     """`points @ matrix + shift` takes the label file's coordinates to pixels of the upright image."""
     size, still = np.array(header[:2], float), np.zeros(2)
@@ -100,13 +116,17 @@ def _to_upright_pixels(
 
     width, height = stated_size
     mismatch = f"it gives {image.name} as {width:g}x{height:g}, but the image is {header.width}x{header.height}"
-    if header.turn[0] and (height, width) == header[:2]:  # the labelling tool ignored the EXIF orientation
+    if (
+        header.turn[0] and (height, width) == header[:2]
+    ):  # the labelling tool ignored the EXIF orientation
         mirrors = np.array(header.turn[1:])
         return np.array([[0, 1], [1, 0]]) * (1 - 2 * mirrors), mirrors * size
     if math.isclose(width / height, header.width / header.height, rel_tol=0.02):
         problems.append(Problem(source, None, f"{mismatch}. Its boxes are scaled to fit."))
         return np.diag(size / stated_size), still
-    problems.append(Problem(source, None, f"{mismatch}. Its boxes are used as they stand: check that they fit."))
+    problems.append(
+        Problem(source, None, f"{mismatch}. Its boxes are used as they stand: check that they fit.")
+    )
     return np.eye(2), still
 
 

@@ -37,12 +37,20 @@ def hold_out_validation(dataset: Dataset) -> None:
     labelled = [value for value, sample in zip(ranks, samples, strict=True) if len(sample.xyxy)]
     if len(set(labelled)) < 2:
         dataset.splits["val"] = samples
-        dataset.notes.append("There are too few labelled images to hold any out, so val is the same as train.")
+        dataset.notes.append(
+            "There are too few labelled images to hold any out, so val is the same as train."
+        )
         return
     # However few the images, each side gets a labelled one.
-    limit = min(max(VAL_SHARE, sorted(set(labelled))[1] if min(labelled) >= VAL_SHARE else 0), max(labelled))
-    dataset.splits["train"] = [sample for value, sample in zip(ranks, samples, strict=True) if value >= limit]
-    dataset.splits["val"] = [sample for value, sample in zip(ranks, samples, strict=True) if value < limit]
+    limit = min(
+        max(VAL_SHARE, sorted(set(labelled))[1] if min(labelled) >= VAL_SHARE else 0), max(labelled)
+    )
+    dataset.splits["train"] = [
+        sample for value, sample in zip(ranks, samples, strict=True) if value >= limit
+    ]
+    dataset.splits["val"] = [
+        sample for value, sample in zip(ranks, samples, strict=True) if value < limit
+    ]
     dataset.notes.append(
         f"There is no validation split, so {len(dataset.splits['val'])} of the {len(samples)} images are held out "
         "for it. They are chosen by file name, and are the same every time."

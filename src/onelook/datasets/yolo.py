@@ -4,21 +4,23 @@ import os
 from functools import cache
 from pathlib import Path
 
-from onelook.core.errors import InputError
-from onelook.core.reading import read_text
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.locate import folded
 from onelook.datasets.samples import make_sample, require_box_limit
 from onelook.datasets.splits import SPELLINGS
 from onelook.datasets.yolo_layout import NAME_FILES, YoloLayout
 from onelook.datasets.yolo_rows import RowReader
+from onelook.errors import InputError
+from onelook.io.reading import read_text
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 LABEL_FOLDERS = ("labels", "Labels", "LABELS", "label", "annotations", "Annotations")
 
 
 def read_yolo(layout: YoloLayout, only: str | None = None) -> Dataset:
-    if only and layout.names and layout.images.get(only):  # without names, every file has a say in the classes
+    if (
+        only and layout.names and layout.images.get(only)
+    ):  # without names, every file has a say in the classes
         layout = layout._replace(images={only: layout.images[only]})
     problems = layout.problems
     reader = RowReader(layout.names, problems, layout.keypoints)
@@ -26,7 +28,14 @@ def read_yolo(layout: YoloLayout, only: str | None = None) -> Dataset:
 
     @cache
     def numbering(folder: Path) -> list[int] | None:
-        return next((layout.numbering[home] for home in (folder, *folder.parents) if home in layout.numbering), None)
+        return next(
+            (
+                layout.numbering[home]
+                for home in (folder, *folder.parents)
+                if home in layout.numbering
+            ),
+            None,
+        )
 
     matched: set[Path] = set()
     splits: dict[str, list[Sample]] = {}
@@ -36,27 +45,41 @@ def read_yolo(layout: YoloLayout, only: str | None = None) -> Dataset:
             if (folder := os.path.dirname(image)) not in labels_for:
                 labels_for[folder] = _label_files(image.parent)
             files = labels_for[folder]
-            label_file = files.get(folded(image.stem)) or files.get(folded(image.name))  # a.txt, or a.jpg.txt
+            label_file = files.get(folded(image.stem)) or files.get(
+                folded(image.name)
+            )  # a.txt, or a.jpg.txt
             source = label_file or image
             matched.add(source)
             try:
                 rows = read_text(label_file).splitlines() if label_file else []
-            except InputError as error:  # as background, the image would teach that its objects are nothing
+            except (
+                InputError
+            ) as error:  # as background, the image would teach that its objects are nothing
                 problems.append(Problem.from_error(source, error))
                 continue
-            require_box_limit(len(rows) - rows.count(""), image, source)  # before the time is spent on them
-            labels = reader.read(rows, source, numbering(source.parent) if layout.numbering else None)
+            require_box_limit(
+                len(rows) - rows.count(""), image, source
+            )  # before the time is spent on them
+            labels = reader.read(
+                rows, source, numbering(source.parent) if layout.numbering else None
+            )
             if sample := make_sample(image, labels, source, problems, stated_size=None):
                 splits[split].append(sample)
     reader.refuse_ruinous_mistakes()
 
-    orphans = {path for folder, files in labels_for.items() for path in _without_image(files, folder)} - matched
-    problems += [Problem(path, None, "no image has this label file's name.") for path in sorted(orphans)]
+    orphans = {
+        path for folder, files in labels_for.items() for path in _without_image(files, folder)
+    } - matched
+    problems += [
+        Problem(path, None, "no image has this label file's name.") for path in sorted(orphans)
+    ]
 
     dataset = Dataset(layout.root, "YOLO", layout.names, splits, problems)
     if not layout.names and reader.used:
         dataset.names.extend(f"class{index}" for index in range(max(reader.used) + 1))
-        dataset.notes.append("No data.yaml or classes.txt names the classes, so they are called class0, class1, ...")
+        dataset.notes.append(
+            "No data.yaml or classes.txt names the classes, so they are called class0, class1, ..."
+        )
     return dataset
 
 
@@ -72,7 +95,11 @@ def _label_files(image_folder: Path) -> dict[str, Path]:
     folders += [image_folder, *(image_folder / labels for labels in LABEL_FOLDERS)]
     folders += [image_folder.parent / "labels" / image_folder.name]
     for folder in filter(Path.is_dir, folders):
-        if files := {folded(name[:-4]): folder / name for name in sorted(os.listdir(folder)) if _is_label_file(name)}:
+        if files := {
+            folded(name[:-4]): folder / name
+            for name in sorted(os.listdir(folder))
+            if _is_label_file(name)
+        }:
             return files
     return {}
 
@@ -85,5 +112,7 @@ def _without_image(label_files: dict[str, Path], image_folder: str) -> list[Path
 
 def _is_label_file(name: str) -> bool:
     name = name.lower()
-    is_other = name in NAME_FILES or name.startswith((".", "readme", "license")) or name[:-4] in SPELLINGS
+    is_other = (
+        name in NAME_FILES or name.startswith((".", "readme", "license")) or name[:-4] in SPELLINGS
+    )
     return name.endswith(".txt") and not is_other

@@ -6,15 +6,22 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onelook.core import limits
-from onelook.core.errors import InputError, require
-from onelook.core.images import is_image
-from onelook.core.reading import read_text, walk_files
 from onelook.datasets.dataset import Problem
 from onelook.datasets.locate import ImageIndex, locate
 from onelook.datasets.splits import SPELLINGS, split_named_by
+from onelook.errors import InputError, require
+from onelook.io import limits
+from onelook.io.images import is_image
+from onelook.io.reading import read_text, walk_files
 
-NAME_FILES = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt", "predefined_classes.txt")
+NAME_FILES = (
+    "classes.txt",
+    "obj.names",
+    "classes.names",
+    "_darknet.labels",
+    "labels.txt",
+    "predefined_classes.txt",
+)
 
 
 class YoloLayout(NamedTuple):
@@ -22,7 +29,9 @@ class YoloLayout(NamedTuple):
     names: list[str]  # empty when nothing names the classes
     images: dict[str, list[Path]]  # by split
     problems: list[Problem]
-    numbering: dict[Path, list[int]]  # for folders with a class list of their own: its ids -> those of `names`
+    numbering: dict[
+        Path, list[int]
+    ]  # for folders with a class list of their own: its ids -> those of `names`
     keypoints: bool = False  # the rows go on after the box
 
 
@@ -41,7 +50,13 @@ def layout_from_yaml(path: Path, config: dict[str, Any]) -> YoloLayout:
             if entry.lower() in ("", "null", "none", "~"):
                 continue
             found = locate(entry, bases)
-            listed = [] if found is None else _images_in(found) if found.is_dir() else _listed(found, bases, problems)
+            listed = (
+                []
+                if found is None
+                else _images_in(found)
+                if found.is_dir()
+                else _listed(found, bases, problems)
+            )
             fault = f"`{key}: {entry}` leads to no images. Correct it to a path from this file's folder."
             require(listed or split == "test", f"{path}: {fault}")
             problems += [] if listed else [Problem(path, None, fault)]
@@ -49,24 +64,40 @@ def layout_from_yaml(path: Path, config: dict[str, Any]) -> YoloLayout:
     if images and "test" not in images:  # exports often leave it out of the file
         folders = filter(Path.is_dir, (root / "test/images", root / "images/test"))
         named = {image for listed in images.values() for image in listed}
-        images["test"] = [image for folder in folders for image in _images_in(folder) if image not in named]
+        images["test"] = [
+            image for folder in folders for image in _images_in(folder) if image not in named
+        ]
     names = _names_from_yaml(path, config) if config.get("names") else None
     numbering: dict[Path, list[int]] = {}
     if not images or names is None:
         found_layout = layout_from_folder(root, list(walk_files(root)), images)
         numbering = {} if names else found_layout.numbering
-        images, problems, names = found_layout.images, problems + found_layout.problems, names or found_layout.names
+        images, problems, names = (
+            found_layout.images,
+            problems + found_layout.problems,
+            names or found_layout.names,
+        )
     return YoloLayout(root, names, images, problems, numbering, "kpt_shape" in config)
 
 
-def layout_from_folder(root: Path, files: Sequence[Path], images: dict[str, list[Path]] | None = None) -> YoloLayout:
+def layout_from_folder(
+    root: Path, files: Sequence[Path], images: dict[str, list[Path]] | None = None
+) -> YoloLayout:
     """Without a YAML file: names from a `classes.txt`, and splits from list files or else from folder names."""
     problems: list[Problem] = []
     if not images:
         images = defaultdict(list)
         for path in files:
-            split = SPELLINGS.get(path.stem.lower()) if path.parent == root and path.suffix == ".txt" else None
-            if split and path.stem != "trainval" and is_image(Path(read_text(path).strip().partition("\n")[0].strip())):
+            split = (
+                SPELLINGS.get(path.stem.lower())
+                if path.parent == root and path.suffix == ".txt"
+                else None
+            )
+            if (
+                split
+                and path.stem != "trainval"
+                and is_image(Path(read_text(path).strip().partition("\n")[0].strip()))
+            ):
                 images[split] += _listed(path, [root], problems)
     if not images:
         for path in filter(is_image, files):
@@ -76,10 +107,16 @@ def layout_from_folder(root: Path, files: Sequence[Path], images: dict[str, list
     name_files = [path for name in NAME_FILES for path in files if path.name.lower() == name]
     lists: dict[Path, list[str]] = {}
     for path in name_files + [path for path in files if path.suffix == ".names"]:
-        lists.setdefault(path.parent, [line.strip() for line in read_text(path).splitlines() if line.strip()])
+        lists.setdefault(
+            path.parent, [line.strip() for line in read_text(path).splitlines() if line.strip()]
+        )
     longest = max(lists.values(), key=len, default=list[str]())
     names = longest + sorted({name for others in lists.values() for name in others} - set(longest))
-    numbering = {folder: [names.index(name) for name in own] for folder, own in lists.items() if len(lists) > 1}
+    numbering = {
+        folder: [names.index(name) for name in own]
+        for folder, own in lists.items()
+        if len(lists) > 1
+    }
     return YoloLayout(root, names, images, problems, numbering)
 
 
@@ -102,7 +139,9 @@ def _listed(list_file: Path, bases: Sequence[Path], problems: list[Problem]) -> 
             else:
                 images.append(found)
     if problems and not images:
-        raise InputError(f"{problems[0]} None of the listed images exists. Give their paths from this file's folder.")
+        raise InputError(
+            f"{problems[0]} None of the listed images exists. Give their paths from this file's folder."
+        )
     return images
 
 
@@ -118,7 +157,10 @@ def _names_from_yaml(path: Path, config: dict[str, Any]) -> list[str]:
         )
         numbered = {int(key): name for key, name in names.items()}
         names = [numbered.get(index, f"class{index}") for index in range(max(numbered) + 1)]
-    require(all(isinstance(name, str) for name in names), f"{path}: `names` must be a list of class names.")
+    require(
+        all(isinstance(name, str) for name in names),
+        f"{path}: `names` must be a list of class names.",
+    )
     count = config.get("nc") or str(len(names))
     require(
         count == str(len(names)),

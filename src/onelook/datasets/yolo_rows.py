@@ -6,18 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
-from onelook.core.errors import InputError, place, require
 from onelook.datasets.dataset import Problem
 from onelook.datasets.samples import Label, to_number
+from onelook.errors import InputError, place, require
 
-LARGEST_FRACTION = 2.0  # boxes may hang over the border; beyond this the numbers are in another unit
+LARGEST_FRACTION = (
+    2.0  # boxes may hang over the border; beyond this the numbers are in another unit
+)
 SEPARATORS = str.maketrans(dict.fromkeys(";\"'[]()\ufeff", " "))
 
 
 class RowReader:
     """Reads label files one by one, and keeps count, to tell one bad row from a mistake in all of them."""
 
-    def __init__(self, names: Sequence[str], problems: list[Problem], keypoints: bool = False) -> None:
+    def __init__(
+        self, names: Sequence[str], problems: list[Problem], keypoints: bool = False
+    ) -> None:
         self._ids = {name: index for index, name in enumerate(names)}
         self._classes = len(names)  # 0 when the data set does not name them
         self._problems, self._keypoints = problems, keypoints
@@ -27,7 +31,9 @@ class RowReader:
         self._first_overhang = ""
         self.used: set[int] = set()
 
-    def read(self, rows: Sequence[str], path: Path, numbering: Sequence[int] | None = None) -> list[Label]:
+    def read(
+        self, rows: Sequence[str], path: Path, numbering: Sequence[int] | None = None
+    ) -> list[Label]:
         """`numbering` takes the file's class numbers to the data set's, if it has a class list of its own."""
         labels = []
         for line, row in enumerate(rows, start=1):
@@ -39,34 +45,49 @@ class RowReader:
                     self._problems.append(Problem(path, line, f"{error} The row is left out."))
         return labels
 
-    def _label(self, words: list[str], path: Path, line: int, numbering: Sequence[int] | None) -> Label:
+    def _label(
+        self, words: list[str], path: Path, line: int, numbering: Sequence[int] | None
+    ) -> Label:
         class_id, *values = map(to_number, words[:5] if self._keypoints else words)
         if math.isnan(class_id):
             class_id, numbering = self._ids.get(words[0], math.nan), None
         if len(values) == 5 and 0 <= values[4] <= 1:  # a prediction's score
             values.pop()
         if not (len(values) == 4 or (len(values) >= 6 and len(values) % 2 == 0)):
-            raise InputError(f"expected `class cx cy w h` or a polygon, but found {len(words)} values.")
+            raise InputError(
+                f"expected `class cx cy w h` or a polygon, but found {len(words)} values."
+            )
         if not (math.isfinite(class_id + sum(values)) and class_id == int(class_id)):
-            raise InputError(f"expected a whole class number and coordinates, but found '{' '.join(words)[:60]}'.")
+            raise InputError(
+                f"expected a whole class number and coordinates, but found '{' '.join(words)[:60]}'."
+            )
         class_id = int(class_id)
 
         if max(values) > LARGEST_FRACTION:
             self._in_pixels.append(
-                Problem(path, line, f"{max(values):g} looks like pixels, not a fraction of the image.")
+                Problem(
+                    path, line, f"{max(values):g} looks like pixels, not a fraction of the image."
+                )
             )
             raise InputError(self._in_pixels[-1].message)
         classes = len(numbering) if numbering else self._classes
         if not 0 <= class_id < (classes or 1000):
             known = f"the classes are 0 to {classes - 1}" if classes else "no class list names it"
-            self._unknown.append((Problem(path, line, f"class {class_id} does not exist: {known}."), class_id))
+            self._unknown.append(
+                (Problem(path, line, f"class {class_id} does not exist: {known}."), class_id)
+            )
             raise InputError(self._unknown[-1][0].message)
         class_id = numbering[class_id] if numbering else class_id
         self.used.add(class_id)
 
         if len(values) > 4:
             x, y = values[0::2], values[1::2]
-            return Label(class_id, (min(x), min(y), max(x), max(y)), line, polygons=(np.reshape(values, (-1, 2)),))
+            return Label(
+                class_id,
+                (min(x), min(y), max(x), max(y)),
+                line,
+                polygons=(np.reshape(values, (-1, 2)),),
+            )
         cx, cy, width, height = values
         require(width >= 0 and height >= 0, "the box has a negative width or height.")
         xyxy = (cx - width / 2, cy - height / 2, cx + width / 2, cy + height / 2)
@@ -78,7 +99,9 @@ class RowReader:
 
     def refuse_ruinous_mistakes(self) -> None:
         """A few bad rows are only reported. A mistake that runs through the data set stops here."""
-        if 2 * len(self._in_pixels) >= max(self._rows, 1) or self._widespread(self._in_pixels, share=0.1, files=5):
+        if 2 * len(self._in_pixels) >= max(self._rows, 1) or self._widespread(
+            self._in_pixels, share=0.1, files=5
+        ):
             raise InputError(
                 f"{self._in_pixels[0]} {len(self._in_pixels)} of {self._rows} rows are like it. "
                 "Divide x and width by the image's width, and y and height by its height."
@@ -86,7 +109,9 @@ class RowReader:
         if self._unknown:
             problems, class_ids = zip(*self._unknown, strict=True)
             if 0 not in self.used and set(class_ids) == {self._classes}:
-                raise InputError(f"{problems[0]} No row uses class 0, so the labels seem to count from 1. Subtract 1.")
+                raise InputError(
+                    f"{problems[0]} No row uses class 0, so the labels seem to count from 1. Subtract 1."
+                )
             if 2 * len(problems) >= self._rows or self._widespread(problems, share=0.05, files=5):
                 raise InputError(
                     f"{problems[0]} {len(problems)} of {self._rows} rows are like it. "
@@ -99,7 +124,10 @@ class RowReader:
             )
 
     def _widespread(self, problems: Sequence[Problem], share: float, files: int) -> bool:
-        return len(problems) > share * self._rows and len({problem.path for problem in problems}) >= files
+        return (
+            len(problems) > share * self._rows
+            and len({problem.path for problem in problems}) >= files
+        )
 
 
 def _words(row: str) -> list[str]:

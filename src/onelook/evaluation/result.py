@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from onelook.core.boxes import Array
-from onelook.core.detections import Detections
 from onelook.datasets.dataset import Dataset, Sample
+from onelook.structures.boxes import Array
+from onelook.structures.detections import Detections
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,9 @@ class Evaluation:
     curves: dict[str, Array] = field(repr=False)  # precision at 101 recalls from 0 to 1, at IoU 0.5
     dataset: Dataset = field(repr=False)
     samples: list[Sample] = field(repr=False)
-    detections: list[Detections] = field(repr=False)  # one per sample, with the data set's class ids
+    detections: list[Detections] = field(
+        repr=False
+    )  # one per sample, with the data set's class ids
 
     @property
     def ap(self) -> float:
@@ -35,14 +37,28 @@ class Evaluation:
         return self.figures["AP75"]
 
     def to_dict(self) -> dict[str, Any]:
-        per_class = {"per_class": self.per_class, "per_class_AP50": self.per_class_ap50, "objects": self.objects}
-        return {**self.figures, **per_class, "images": len(self.samples), "max_detections": self.max_detections}
+        per_class = {
+            "per_class": self.per_class,
+            "per_class_AP50": self.per_class_ap50,
+            "objects": self.objects,
+        }
+        return {
+            **self.figures,
+            **per_class,
+            "images": len(self.samples),
+            "max_detections": self.max_detections,
+        }
 
     def to_coco(self) -> list[dict[str, Any]]:
         """A COCO results file, with a COCO data set's own ids. Otherwise an image's id is its file's name."""
         return [entry for entries in self.coco_by_image() for entry in entries]
 
     def coco_by_image(self) -> Iterator[list[dict[str, Any]]]:
-        categories = [self.dataset.category_ids.get(name, index) for index, name in enumerate(self.dataset.names)]
+        categories = [
+            self.dataset.category_ids.get(name, index)
+            for index, name in enumerate(self.dataset.names)
+        ]
         for sample, found in zip(self.samples, self.detections, strict=True):
-            yield found.to_coco(sample.path.name if sample.image_id is None else sample.image_id, categories)
+            yield found.to_coco(
+                sample.path.name if sample.image_id is None else sample.image_id, categories
+            )

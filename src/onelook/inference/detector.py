@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from onelook.core.detections import Detections
-from onelook.core.errors import InputError, require
-from onelook.core.metadata import match_names
-from onelook.core.options import build, refuse_unknown
-from onelook.engines.choose import open_engine
-from onelook.engines.protocol import Engine
+from onelook.backends.choose import open_backend
+from onelook.backends.protocol import Backend
+from onelook.errors import InputError, require
 from onelook.inference.frames import ImageLike
+from onelook.inference.nms import NmsSettings
 from onelook.inference.pipeline import Item, Pipeline
 from onelook.inference.settings import EngineSettings, FilterSettings
 from onelook.inference.sources import Source, expand
-from onelook.inference.suppression import Rules
-from onelook.model.source import find_model
+from onelook.models.metadata import match_names
+from onelook.options import build, refuse_unknown
+from onelook.structures.detections import Detections
+from onelook.weights.hub import find_model
 
 if TYPE_CHECKING:
     from onelook.datasets.load import Data
@@ -37,12 +37,18 @@ class Detector:
     """
 
     def __init__(
-        self, model: str | os.PathLike[str] | Engine, *, classes: Iterable[str | int] | None = None, **options: Any
+        self,
+        model: str | os.PathLike[str] | Backend,
+        *,
+        classes: Iterable[str | int] | None = None,
+        **options: Any,
     ) -> None:
         refuse_unknown(options, EngineSettings, FilterSettings)
         settings, filters = build(EngineSettings, options), build(FilterSettings, options)
         if isinstance(model, str | os.PathLike):
-            model = open_engine(find_model(model), settings.device, settings.engine, settings.precision == "float32")
+            model = open_backend(
+                find_model(model), settings.device, settings.engine, settings.precision == "float32"
+            )
         require(
             not model.fixed_size or settings.imgsz in (None, max(model.fixed_size)),
             f"This export takes one size only, {model.fixed_size}. Leave imgsz out, or export it again.",
@@ -51,14 +57,17 @@ class Detector:
         self.imgsz = settings.imgsz or model.metadata.imgsz
         self.engine = model.name
         wanted = None if classes is None else np.array(self._class_ids(classes))
-        rules = Rules(filters.conf, settings.iou, wanted, filters.agnostic)
+        rules = NmsSettings(filters.conf, settings.iou, wanted, filters.agnostic)
         self._pipeline = Pipeline(model, self.imgsz, rules, settings.tile)
 
     def predict(self, image: ImageLike) -> Detections:
         """One image: a path, a PIL image or an RGB array."""
         if isinstance(image, str | os.PathLike):
             is_one_image = not os.path.isdir(image) and expand(image)[0].kind == "image"
-            require(is_one_image, "predict takes one image. For a folder, a video or a stream, use stream.")
+            require(
+                is_one_image,
+                "predict takes one image. For a folder, a video or a stream, use stream.",
+            )
         return self._pipeline.one(image)
 
     def stream(
@@ -74,7 +83,9 @@ class Detector:
         """
         is_single = isinstance(source, str | os.PathLike | int | Source | Image.Image | np.ndarray)
         is_stack = isinstance(source, np.ndarray) and source.ndim == 4
-        results = _delivered(self._results([source] if is_single and not is_stack else source), on_error)  # type: ignore[list-item, arg-type]
+        results = _delivered(
+            self._results([source] if is_single and not is_stack else source), on_error
+        )  # type: ignore[list-item, arg-type]
         if track:
             from onelook.inference.tracking import track as with_track_ids
 
@@ -84,16 +95,27 @@ class Detector:
     def evaluate(self, data: "Data", split: str = "val") -> "Evaluation":
         """COCO's metrics on one split of a data set, or on "all" of it. Classes are matched by name."""
         from onelook.datasets.load import load_dataset
-        from onelook.evaluation.benchmark import EVALUATION_CONF, Benchmark
+        from onelook.evaluation.evaluator import EVALUATION_CONF, Evaluator
 
-        benchmark = Benchmark(load_dataset(data, only=split), split, self.names)
-        rules = Rules(EVALUATION_CONF, self._pipeline.rules.iou, benchmark.model_classes, per_class=benchmark.most)
-        results = replace(self._pipeline, rules=rules).many(sample.path for sample in benchmark.samples)
+        benchmark = Evaluator(load_dataset(data, only=split), split, self.names)
+        rules = NmsSettings(
+            EVALUATION_CONF,
+            self._pipeline.rules.iou,
+            benchmark.model_classes,
+            per_class=benchmark.most,
+        )
+        results = replace(self._pipeline, rules=rules).many(
+            sample.path for sample in benchmark.samples
+        )
         return benchmark.score(results)
 
     def _results(self, sources: Iterable[SourceLike]) -> Iterator[Detections | InputError]:
         # A list is all there already. A generator may be a camera's, and reading ahead in it would add lag.
-        for group in [sources] if isinstance(sources, Sequence | np.ndarray) else ([source] for source in sources):
+        for group in (
+            [sources]
+            if isinstance(sources, Sequence | np.ndarray)
+            else ([source] for source in sources)
+        ):
             entries = [entry for source in group for entry in _expanded(source)]
             kinds = [entry.kind if isinstance(entry, Source) else "image" for entry in entries]
             if "live" in kinds or kinds == ["image"]:
@@ -112,7 +134,10 @@ class Detector:
         for entry in map(str, [classes] if isinstance(classes, str | int) else classes):
             (found,) = match_names([entry], self.names)
             class_ids.append(int(entry) if found < 0 and entry.isdecimal() else found)
-            require(0 <= class_ids[-1] < len(self.names), f"The model has no class '{entry}': {', '.join(self.names)}.")
+            require(
+                0 <= class_ids[-1] < len(self.names),
+                f"The model has no class '{entry}': {', '.join(self.names)}.",
+            )
         return class_ids
 
 

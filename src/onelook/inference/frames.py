@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from onelook.core.boxes import Array
-from onelook.core.errors import InputError
-from onelook.core.images import from_pillow, read_for_size
-from onelook.core.rgb import from_array
+from onelook.errors import InputError
+from onelook.io.images import from_pillow, read_for_size
+from onelook.io.pixels import from_array
+from onelook.structures.boxes import Array
 
 ImageLike = str | os.PathLike[str] | Image.Image | Array
 
@@ -37,5 +37,7 @@ def to_frame(image: ImageLike | Frame, imgsz: int | None) -> Frame:
     elif isinstance(image, np.ndarray):
         pixels = from_array(image)
     else:
-        raise InputError(f"An image is a path, a PIL image or an RGB array, not a {type(image).__name__}.")
+        raise InputError(
+            f"An image is a path, a PIL image or an RGB array, not a {type(image).__name__}."
+        )
     return Frame(pixels, (pixels.shape[1], pixels.shape[0]))

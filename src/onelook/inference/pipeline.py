@@ -7,18 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onelook.core.boxes import Array, area
-from onelook.core.detections import Detections
-from onelook.core.errors import InputError
-from onelook.core.letterbox import Letterbox
-from onelook.core.machine import cores
-from onelook.core.parallel import ordered_map
-from onelook.engines.protocol import Engine
+from onelook.backends.protocol import Backend
+from onelook.errors import InputError
 from onelook.inference.frames import Frame, ImageLike, to_frame
-from onelook.inference.suppression import Rules, suppress
+from onelook.inference.nms import NmsSettings, suppress
 from onelook.inference.tiling import Found, merge_tiles, plan_tiles
+from onelook.machine import cores
+from onelook.parallel import ordered_map
+from onelook.structures.boxes import Array, area
+from onelook.structures.detections import Detections
+from onelook.structures.letterbox import Letterbox
 
-Item = ImageLike | Frame | InputError  # an unreadable image travels as its error, and keeps its place in the order
+Item = (
+    ImageLike | Frame | InputError
+)  # an unreadable image travels as its error, and keeps its place in the order
 
 
 class Fitted(NamedTuple):
@@ -29,9 +31,9 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
-    engine: Engine
+    engine: Backend
     imgsz: int
-    rules: Rules
+    rules: NmsSettings
     tile: int | None = None
 
     def one(self, image: ImageLike | Frame) -> Detections:
@@ -57,14 +59,20 @@ class Pipeline:
 
         # Only images of one shape share a batch: padding to a neighbour's shape would change the result.
         prepared = ordered_map(prepare, items, min(cores(), 16))
-        runs = groupby(prepared, key=lambda item: isinstance(item, Fitted) and item.letterbox.padded)
+        runs = groupby(
+            prepared, key=lambda item: isinstance(item, Fitted) and item.letterbox.padded
+        )
         batches = (batch for _, run in runs for batch in _chunks(run, self.engine.batch))
         for results in ordered_map(detect, batches, self.engine.workers):
             yield from results
 
     def _read(self, item: Item) -> Frame | InputError:
         try:
-            return item if isinstance(item, InputError) else to_frame(item, None if self.tile else self.imgsz)
+            return (
+                item
+                if isinstance(item, InputError)
+                else to_frame(item, None if self.tile else self.imgsz)
+            )
         except InputError as error:
             return error
 
@@ -75,26 +83,40 @@ class Pipeline:
         return Fitted(frame._replace(pixels=pixels) if frame.path else frame, letterbox, pixels)
 
     def _detect(self, batch: list[Fitted], bulk: bool) -> list[Detections]:
-        images = np.stack([item.pixels for item in batch]) if len(batch) > 1 else batch[0].pixels[None]
+        images = (
+            np.stack([item.pixels for item in batch]) if len(batch) > 1 else batch[0].pixels[None]
+        )
         results = []
-        for item, candidates in zip(batch, self.engine(images, self.rules.conf, bulk=bulk), strict=True):
+        for item, candidates in zip(
+            batch, self.engine(images, self.rules.conf, bulk=bulk), strict=True
+        ):
             xyxy, scores, class_ids = suppress(candidates, self.rules)
             xyxy = item.letterbox.restore(xyxy)
             inside = area(xyxy) > 0  # else it lay in the padding
-            results.append(self._result(item.frame, (xyxy[inside], scores[inside], class_ids[inside])))
+            results.append(
+                self._result(item.frame, (xyxy[inside], scores[inside], class_ids[inside]))
+            )
         return results
 
     def _tiled(self, frame: Frame, tile: int) -> Detections:
         windows = plan_tiles(*frame.size, tile)
         crops = (frame.pixels[y1:y2, x1:x2] for x1, y1, x2, y2 in windows)
         found = [
-            (part.xyxy, part.scores, part.class_ids) for part in self._in_bulk(crops) if isinstance(part, Detections)
+            (part.xyxy, part.scores, part.class_ids)
+            for part in self._in_bulk(crops)
+            if isinstance(part, Detections)
         ]
         return self._result(frame, merge_tiles(windows, found, self.rules.agnostic))
 
     def _result(self, frame: Frame, found: Found) -> Detections:
-        (width, height), names, pixels = frame.size, self.engine.metadata.names, frame.path or frame.pixels
-        return Detections(*found, names, width, height, frame.source, frame.number, frame.time, pixels=pixels)
+        (width, height), names, pixels = (
+            frame.size,
+            self.engine.metadata.names,
+            frame.path or frame.pixels,
+        )
+        return Detections(
+            *found, names, width, height, frame.source, frame.number, frame.time, pixels=pixels
+        )
 
 
 def _chunks(items: Iterator[Fitted | InputError], size: int) -> Iterator[list[Fitted | InputError]]:

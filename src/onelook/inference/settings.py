@@ -3,19 +3,25 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from onelook.core import limits
-from onelook.core.options import option
+from onelook.io import limits
+from onelook.options import option
 
 
 @dataclass(frozen=True)
 class EngineSettings:
-    imgsz: int | None = option(None, "long side of the input in pixels (default: the model's)", 32, limits.IMGSZ)
+    imgsz: int | None = option(
+        None, "long side of the input in pixels (default: the model's)", 32, limits.IMGSZ
+    )
     device: str = option("auto", "cpu, mps, cuda or a GPU's number")
     engine: Literal["auto", "openvino", "onnxruntime", "torch", "cuda", "triton"] = option(
         "auto", "what runs the network (cuda and triton have not yet been tried on a GPU)"
     )
-    precision: Literal["auto", "float32"] = option("auto", "auto is 16 bits where the hardware gains from it")
-    tile: int | None = option(None, "work on overlapping tiles with this side, in the image's pixels", 32)
+    precision: Literal["auto", "float32"] = option(
+        "auto", "auto is 16 bits where the hardware gains from it"
+    )
+    tile: int | None = option(
+        None, "work on overlapping tiles with this side, in the image's pixels", 32
+    )
     iou: float = option(0.7, "a box that overlaps a better one by more than this is dropped", 0, 1)
 
 

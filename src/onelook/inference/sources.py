@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from onelook.core.errors import require
-from onelook.core.images import is_image
-from onelook.core.reading import walk_files
+from onelook.errors import require
+from onelook.io.images import is_image
+from onelook.io.reading import walk_files
 
-VIDEO_SUFFIXES = frozenset(".3gp .asf .avi .flv .h264 .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ts .webm .wmv".split())
+VIDEO_SUFFIXES = frozenset(
+    ".3gp .asf .avi .flv .h264 .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ts .webm .wmv".split()
+)
 
 
 class Source(NamedTuple):
@@ -34,18 +36,29 @@ def expand(source: str | os.PathLike[str] | int) -> list[Source]:
     if re.match(r"[a-z][a-z0-9+]+://", text):
         host = urlsplit(Source("live", text, Path()).label).hostname or "stream"
         return [Source("live", text, Path(re.sub(r"\W", "-", host) + ".mp4"))]
-    if isinstance(source, int) or (text.isdecimal() and not os.path.exists(text)) or text.startswith("/dev/video"):
+    if (
+        isinstance(source, int)
+        or (text.isdecimal() and not os.path.exists(text))
+        or text.startswith("/dev/video")
+    ):
         return [Source("live", text.removeprefix("/dev/video"), Path("camera.mp4"))]
     if os.path.isdir(text):
-        files = [(path, path.relative_to(text)) for path in walk_files(Path(text)) if _is_media(path)]
+        files = [
+            (path, path.relative_to(text)) for path in walk_files(Path(text)) if _is_media(path)
+        ]
         require(files, f"{text}: there are no images or videos in this folder.")
     elif os.path.exists(text):
         files = [(Path(text), Path(Path(text).name))]
     else:  # Windows shells do not expand patterns
-        files = [(path, Path(path.name)) for path in map(Path, sorted(glob.glob(text))) if _is_media(path)]
+        files = [
+            (path, Path(path.name))
+            for path in map(Path, sorted(glob.glob(text)))
+            if _is_media(path)
+        ]
         require(files, f"{text}: there is no such file or folder.")
     return [
-        Source("video" if path.suffix.lower() in VIDEO_SUFFIXES else "image", str(path), name) for path, name in files
+        Source("video" if path.suffix.lower() in VIDEO_SUFFIXES else "image", str(path), name)
+        for path, name in files
     ]
 
 

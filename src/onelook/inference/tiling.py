@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onelook.core import boxes, pairing
-from onelook.core.boxes import Array
+from onelook.structures import boxes, matching
+from onelook.structures.boxes import Array
 
 OVERLAP = 0.25  # of a tile's side, at least
 EDGE = 0.01  # of a tile's side: a box that ends this near a seam is taken to be cut by it
@@ -23,7 +23,11 @@ def plan_tiles(width: int, height: int, tile: int) -> Array:
         return np.linspace(0, max(0, length - tile), count).round().astype(int).tolist()
 
     return np.array(
-        [(x, y, min(x + tile, width), min(y + tile, height)) for y in starts(height) for x in starts(width)]
+        [
+            (x, y, min(x + tile, width), min(y + tile, height))
+            for y in starts(height)
+            for x in starts(width)
+        ]
     )
 
 
@@ -39,11 +43,15 @@ def merge_tiles(windows: Array, found: Sequence[Found], agnostic: bool = False) 
 
     links = [np.zeros((0, 2), int)]
     for first, window in enumerate(windows):
-        for second in first + 1 + np.flatnonzero(boxes.intersection(window[None], windows[first + 1 :])[0]):
+        for second in (
+            first + 1 + np.flatnonzero(boxes.intersection(window[None], windows[first + 1 :])[0])
+        ):
             rows = [np.arange(offsets[tile], offsets[tile + 1]) for tile in (first, second)]
-            shared = np.r_[np.maximum(window, windows[second])[:2], np.minimum(window, windows[second])[2:]]
+            shared = np.r_[
+                np.maximum(window, windows[second])[:2], np.minimum(window, windows[second])[2:]
+            ]
             links.append(_pairs(xyxy, scores, class_ids * (not agnostic), rows, shared))
-    group = pairing.connected(len(xyxy), np.concatenate(links))
+    group = matching.connected(len(xyxy), np.concatenate(links))
 
     order = np.lexsort((-scores, cut))
     leaders = order[np.unique(group[order], return_index=True)[1]]
@@ -51,12 +59,20 @@ def merge_tiles(windows: Array, found: Sequence[Found], agnostic: bool = False) 
     np.minimum.at(union[:, :2], group, xyxy[:, :2])
     np.maximum.at(union[:, 2:], group, xyxy[:, 2:])
     leaders = leaders[np.argsort(-scores[leaders], kind="stable")]
-    return np.where(cut[leaders, None], union[group[leaders]], xyxy[leaders]), scores[leaders], class_ids[leaders]
+    return (
+        np.where(cut[leaders, None], union[group[leaders]], xyxy[leaders]),
+        scores[leaders],
+        class_ids[leaders],
+    )
 
 
 def _best_seen(window: Array, windows: Array, found: Found) -> tuple[Array, Array, Array, Array]:
     """A tile's boxes in the image's pixels, and whether a seam cuts each. Stubs that the next tile holds go."""
-    xyxy, scores, class_ids = found[0] + np.tile(window[:2], 2).astype(np.float32), found[1], found[2]
+    xyxy, scores, class_ids = (
+        found[0] + np.tile(window[:2], 2).astype(np.float32),
+        found[1],
+        found[2],
+    )
     margin = EDGE * boxes.sides(window).max()
     cut, stub = np.zeros((2, len(xyxy)), bool)
     for side, outward in enumerate((-1, -1, 1, 1)):
@@ -65,15 +81,19 @@ def _best_seen(window: Array, windows: Array, found: Found) -> tuple[Array, Arra
         if len(beyond):
             touches = outward * (window[side] - xyxy[:, side]) < margin
             cut |= touches
-            stub |= touches & (outward * xyxy[:, opposite] > (outward * beyond[:, opposite]).min() + margin)
+            stub |= touches & (
+                outward * xyxy[:, opposite] > (outward * beyond[:, opposite]).min() + margin
+            )
     return xyxy[~stub], scores[~stub], class_ids[~stub], cut[~stub]
 
 
 def _pairs(xyxy: Array, scores: Array, class_ids: Array, rows: list[Array], shared: Array) -> Array:
     """(K, 2) boxes of two tiles that are the same object. Each box pairs at most once, and sure boxes first."""
-    first, second = (np.clip(xyxy[tile], np.tile(shared[:2], 2), np.tile(shared[2:], 2)) for tile in rows)
-    left, right, overlaps = pairing.overlapping(first, second, SAME_OBJECT)
+    first, second = (
+        np.clip(xyxy[tile], np.tile(shared[:2], 2), np.tile(shared[2:], 2)) for tile in rows
+    )
+    left, right, overlaps = matching.overlapping(first, second, SAME_OBJECT)
     pairs = np.column_stack([rows[0][left], rows[1][right]])
     alike = (overlaps > SAME_OBJECT) & (class_ids[pairs[:, 0]] == class_ids[pairs[:, 1]])
     pairs, merit = pairs[alike], overlaps[alike] * np.sqrt(scores[pairs[alike]].prod(axis=1))
-    return pairs[pairing.greedy_pairs(pairs[:, 0], pairs[:, 1], np.argsort(-merit))]
+    return pairs[matching.greedy_pairs(pairs[:, 0], pairs[:, 1], np.argsort(-merit))]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onelook.core.detections import Detections
-from onelook.core.errors import needs_extra
+from onelook.errors import needs_extra
+from onelook.structures.detections import Detections
 
 
 def track(results: Iterable[Detections]) -> Iterator[Detections]:
@@ -17,7 +17,9 @@ def track(results: Iterable[Detections]) -> Iterator[Detections]:
         from trackers import ByteTrackTracker
 
     # The user has already chosen which scores count, so any detection may start a track.
-    tracker = ByteTrackTracker(track_activation_threshold=0, high_conf_det_threshold=0, minimum_consecutive_frames=1)
+    tracker = ByteTrackTracker(
+        track_activation_threshold=0, high_conf_det_threshold=0, minimum_consecutive_frames=1
+    )
     numbers = count(1)
     for found in results:
         if found.time is not None and found.frame == 0:
@@ -30,7 +32,9 @@ def track(results: Iterable[Detections]) -> Iterator[Detections]:
         if len(tracked):
             # The library names a track only on its second frame. Naming it at birth leaves no box without an id.
             newborn = [track for track in tracker.tracks if track.tracker_id < 0]
-            for position, track in zip(np.flatnonzero(tracked.tracker_id < 0), newborn, strict=True):
+            for position, track in zip(
+                np.flatnonzero(tracked.tracker_id < 0), newborn, strict=True
+            ):
                 tracked.tracker_id[position] = track.tracker_id = next(numbers)
             track_ids[tracked.data["row"]] = tracked.tracker_id
         yield replace(found, track_ids=track_ids)

@@ -11,20 +11,30 @@ from onelook.augment.catalogue import Catalogue
 from onelook.augment.pixels import DevicePlan, render
 from onelook.augment.plan import Labels, Plan, draw_plan, views_per_sample
 from onelook.augment.settings import Augmentation
-from onelook.core.boxes import Array
+from onelook.structures.boxes import Array
 from onelook.training.pool import LONG_WINDOW, ImagePool
 
 MIN_BUCKET = 32
 
 
 class Batches:
-    def __init__(self, pool: ImagePool, catalogue: Catalogue, batch: int, steps: int, seed: tuple[int, int]) -> None:
-        self._pool, self._catalogue, self._batch, self._steps, self._seed = pool, catalogue, batch, steps, seed
+    def __init__(
+        self, pool: ImagePool, catalogue: Catalogue, batch: int, steps: int, seed: tuple[int, int]
+    ) -> None:
+        self._pool, self._catalogue, self._batch, self._steps, self._seed = (
+            pool,
+            catalogue,
+            batch,
+            steps,
+            seed,
+        )
 
     def epoch(self, epoch: int, settings: Augmentation) -> Iterator[list[Tensor]]:
         """For each step, the fields of a `DevicePlan` and then those of `Targets`, as host tensors."""
         windows, step = self._windows(epoch, settings), 0
-        for window, upcoming in zip(windows, [*windows[1:], self._windows(epoch + 1, settings)[0]], strict=True):
+        for window, upcoming in zip(
+            windows, [*windows[1:], self._windows(epoch + 1, settings)[0]], strict=True
+        ):
             held = self._pool.hold(window)
             self._pool.prefetch(upcoming)
             for tiles in held:
@@ -34,13 +44,23 @@ class Batches:
 
     def preview(self, settings: Augmentation, count: int = 8) -> list[tuple[Array, Array, Array]]:
         """A few augmented samples to look at: for each, RGB pixels, boxes and class ids."""
-        tiles = self._pool.hold(self._windows(0, settings)[0][0])[: count * views_per_sample(settings)]
-        plan, labels = draw_plan(np.random.default_rng(self._seed), tiles, self._catalogue, settings)
+        tiles = self._pool.hold(self._windows(0, settings)[0][0])[
+            : count * views_per_sample(settings)
+        ]
+        plan, labels = draw_plan(
+            np.random.default_rng(self._seed), tiles, self._catalogue, settings
+        )
         tensors = self._tensors(plan, labels)[: len(plan)]
-        rendered = render(self._pool.pixels, DevicePlan(*(tensor.to(self._pool.pixels.device) for tensor in tensors)))
+        rendered = render(
+            self._pool.pixels,
+            DevicePlan(*(tensor.to(self._pool.pixels.device) for tensor in tensors)),
+        )
         pixels = (rendered * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy()
         own = [labels.sample == sample for sample in range(len(pixels))]
-        return [(image, labels.xyxy[rows], labels.class_ids[rows]) for image, rows in zip(pixels, own, strict=True)]
+        return [
+            (image, labels.xyxy[rows], labels.class_ids[rows])
+            for image, rows in zip(pixels, own, strict=True)
+        ]
 
     def _windows(self, epoch: int, settings: Augmentation) -> list[Array]:
         """The images in the epoch's tiles, as arrays (steps, V, 4) that each name no more than the pool holds.
@@ -52,7 +72,9 @@ class Batches:
         views, window = self._batch * views_per_sample(settings), self._pool.window
 
         def with_partners(part: Array, among: Array) -> Array:
-            tiles = rng.choice(among, (len(part), views, 4), p=weights[among] / weights[among].sum())
+            tiles = rng.choice(
+                among, (len(part), views, 4), p=weights[among] / weights[among].sum()
+            )
             tiles[:, : self._batch, 0] = part
             return tiles if settings.mosaic else tiles[..., :1].repeat(4, axis=2)
 
@@ -62,20 +84,27 @@ class Batches:
         # Partners from the window itself cost no extra decoding, but in a short window the same few images
         # fill step after step, which costs accuracy. Then they come from everywhere, as they do without streaming.
         if self._pool.streams and (window >= LONG_WINDOW * self._batch or window < 4 * views):
-            return [with_partners(part, part.ravel()) for part in cut(leaders, window // self._batch)]
+            return [
+                with_partners(part, part.ravel()) for part in cut(leaders, window // self._batch)
+            ]
         return cut(with_partners(leaders, np.arange(len(weights))), window // (4 * views))
 
     def _tensors(self, plan: Plan, labels: Labels) -> list[Tensor]:
         count = len(labels.xyxy)
         padding = (0, bucket(count) - count)
         arrays = [
-            *plan._replace(images=self._pool.slots[plan.images], meeting=plan.meeting.astype(float)),
+            *plan._replace(
+                images=self._pool.slots[plan.images], meeting=plan.meeting.astype(float)
+            ),
             np.pad(labels.sample, padding),
             np.pad(labels.class_ids, padding),
             np.pad(labels.xyxy, (padding, (0, 0))),
             np.arange(bucket(count)) < count,
         ]
-        return [torch.from_numpy(array.astype(np.float32) if array.dtype.kind == "f" else array) for array in arrays]
+        return [
+            torch.from_numpy(array.astype(np.float32) if array.dtype.kind == "f" else array)
+            for array in arrays
+        ]
 
 
 def bucket(count: int) -> int:

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from onelook.core.machine import memory
-from onelook.core.metadata import STRIDES
-from onelook.model.network import Network
+from onelook.machine import memory
+from onelook.models.metadata import STRIDES
+from onelook.models.yolov8 import YOLOv8
 
 PROBE = 64  # px; activations grow with the number of pixels, so a tiny image measures them
 
@@ -18,14 +18,18 @@ def device_memory(device: torch.device, local_ranks: int) -> int:
     return memory() // local_ranks
 
 
-def largest_batch(network: Network, imgsz: int, dtype: torch.dtype, budget: float) -> int:
+def largest_batch(network: YOLOv8, imgsz: int, dtype: torch.dtype, budget: float) -> int:
     """An estimate, from what the backward pass keeps."""
     outputs: list[int] = []
 
     def count(_module: nn.Module, _inputs: object, output: Tensor) -> None:
         outputs.append(output.numel())
 
-    hooks = [module.register_forward_hook(count) for module in network.modules() if isinstance(module, nn.Conv2d)]
+    hooks = [
+        module.register_forward_hook(count)
+        for module in network.modules()
+        if isinstance(module, nn.Conv2d)
+    ]
     with torch.no_grad():
         network.eval()(torch.zeros(1, 3, PROBE, PROBE))
     for hook in hooks:
@@ -34,5 +38,7 @@ def largest_batch(network: Network, imgsz: int, dtype: torch.dtype, budget: floa
     activations = 4.5 * sum(outputs) * (imgsz / PROBE) ** 2 * dtype.itemsize
     anchors = sum((imgsz / stride) ** 2 for stride in STRIDES)
     per_image = activations + 5 * 4 * anchors * network.architecture.classes
-    fixed = 8 * 4 * sum(value.numel() for value in network.parameters())  # weights, gradients, optimiser, EMA
+    fixed = (
+        8 * 4 * sum(value.numel() for value in network.parameters())
+    )  # weights, gradients, optimiser, EMA
     return max(1, int((budget - fixed) / per_image))

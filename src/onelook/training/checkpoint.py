@@ -6,19 +6,21 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from onelook.model.storage import store, stored
 from onelook.training.run import Epoch
+from onelook.weights.storage import store, stored
 
 KIND = "onelook_checkpoint"
 
 
 @dataclass
-class Standing:
+class TrainState:
     """How far a run has come."""
 
     history: list[Epoch] = field(default_factory=list)
     seconds: float = 0.0
-    ended_under: list[Any] | None = None  # the epochs, patience and minutes by which it ended, once it has
+    ended_under: list[Any] | None = (
+        None  # the epochs, patience and minutes by which it ended, once it has
+    )
 
     @property
     def best(self) -> Epoch | None:
@@ -29,7 +31,7 @@ class Standing:
 
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
-    standing: Standing
+    standing: TrainState
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
@@ -37,6 +39,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    with stored(path, KIND, f"Start a new run with --model {path.with_name('last.safetensors')}.") as (saved, tensors):
+    with stored(
+        path, KIND, f"Start a new run with --model {path.with_name('last.safetensors')}."
+    ) as (saved, tensors):
         history = [Epoch(**row) for row in saved["history"]]
-        return Checkpoint(tensors, Standing(history, saved["seconds"], saved["ended_under"]))
+        return Checkpoint(tensors, TrainState(history, saved["seconds"], saved["ended_under"]))

@@ -20,13 +20,17 @@ class Display(ExitStack):
         self._epochs, self._start, self._left, self._ap = epochs, (0.0, -1.0), "?", ""
         console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         columns = (BarColumn(None), TextColumn("{task.description}", markup=False))
-        self._bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
+        self._bar = Progress(
+            *columns, console=console, transient=True, disable=not console.is_interactive
+        )
         self._task = self.enter_context(self._bar).add_task("decoding images", total=1)
         self._board = None
         if find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
-            self._board = self.enter_context(SummaryWriter(os.fspath(folder / "tensorboard"), purge_step=done + 1))
+            self._board = self.enter_context(
+                SummaryWriter(os.fspath(folder / "tensorboard"), purge_step=done + 1)
+            )
 
     def step(self, epoch: int, progress: float, losses: list[float] | None) -> None:
         if self._start[1] < 0:
@@ -35,12 +39,18 @@ class Display(ExitStack):
             pace = (time.monotonic() - self._start[0]) / (progress - self._start[1])
             self._left = str(timedelta(seconds=round(pace * (1 - progress))))
         if losses:
-            self._bar.update(self._task, completed=progress, description=self._line(epoch, losses, self._ap))
+            self._bar.update(
+                self._task, completed=progress, description=self._line(epoch, losses, self._ap)
+            )
 
     def epoch(self, row: Epoch) -> None:
         ap = "" if row.ap is None else f"AP {row.ap:.3f}  AP50 {row.ap50:.3f}  "
-        self._ap = self._ap if row.ap is None else f"AP {row.ap:.3f}  "  # short, so that the bar fits 80 columns
-        self._bar.console.print(self._line(row.epoch, [row.box_loss, row.class_loss, row.dfl_loss], ap))
+        self._ap = (
+            self._ap if row.ap is None else f"AP {row.ap:.3f}  "
+        )  # short, so that the bar fits 80 columns
+        self._bar.console.print(
+            self._line(row.epoch, [row.box_loss, row.class_loss, row.dfl_loss], ap)
+        )
         if self._board:
             for name, value in asdict(row).items():
                 if value is not None and name != "epoch":

@@ -4,13 +4,13 @@ from dataclasses import astuple, replace
 
 import torch
 
-from onelook.core.errors import require
-from onelook.core.metadata import REG_MAX, Metadata, match_names
-from onelook.model.architecture import SCALES, Architecture
-from onelook.model.network import Network
-from onelook.model.source import find_weights
-from onelook.model.weights import Model, load_model
+from onelook.errors import require
+from onelook.models.metadata import REG_MAX, Metadata, match_names
+from onelook.models.spec import SCALES, Architecture
+from onelook.models.yolov8 import YOLOv8
 from onelook.training.settings import Settings
+from onelook.weights.files import Model, load_model
+from onelook.weights.hub import find_weights
 
 DEFAULT_IMGSZ = 640
 
@@ -20,16 +20,23 @@ def initial_model(settings: Settings, names: list[str]) -> Model:
         torch.default_generator.manual_seed(settings.run.seed)
         if settings.run.model in SCALES:
             return Model(_from_scratch(settings, len(names)), Metadata(tuple(names), DEFAULT_IMGSZ))
-        require(not any(astuple(settings.shape)), "block, width, depth and ratio are fixed by the model's weights.")
+        require(
+            not any(astuple(settings.shape)),
+            "block, width, depth and ratio are fixed by the model's weights.",
+        )
         source = load_model(find_weights(settings.run.model))
         return Model(_with_classes(source, names), Metadata(tuple(names), source.metadata.imgsz))
 
 
-def _from_scratch(settings: Settings, classes: int) -> Network:
+def _from_scratch(settings: Settings, classes: int) -> YOLOv8:
     shape, (width, depth, ratio) = settings.shape, SCALES[settings.run.model]
-    network = Network(
+    network = YOLOv8(
         Architecture.scaled(
-            shape.width or width, shape.depth or depth, shape.ratio or ratio, classes, shape.block or "c2f"
+            shape.width or width,
+            shape.depth or depth,
+            shape.ratio or ratio,
+            classes,
+            shape.block or "c2f",
         )
     )
     if settings.run.recipe == "auto":
@@ -39,9 +46,9 @@ def _from_scratch(settings: Settings, classes: int) -> Network:
     return network
 
 
-def _with_classes(source: Model, names: list[str]) -> Network:
+def _with_classes(source: Model, names: list[str]) -> YOLOv8:
     """Only the last convolution of the class branch is new, and a class of the same name keeps its row in that."""
-    network = Network(replace(source.network.architecture, classes=len(names)))
+    network = YOLOv8(replace(source.network.architecture, classes=len(names)))
     old_rows = torch.tensor(match_names(names, source.metadata.names))
     known = old_rows >= 0
     tensors, fresh = source.network.state_dict(), network.state_dict()

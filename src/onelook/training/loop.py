@@ -12,17 +12,16 @@ import torch
 from torch import nn
 
 from onelook.augment.catalogue import Catalogue
-from onelook.core.errors import needs_extra, require
+from onelook.backends.cuda_graph import CudaGraph
+from onelook.backends.devices import training_dtype
+from onelook.backends.pytorch import TorchBackend
 from onelook.datasets.dataset import Dataset
-from onelook.engines.pytorch import TorchEngine
+from onelook.errors import needs_extra, require
+from onelook.evaluation.report.page import TrainingRecord, write_report
 from onelook.evaluation.result import Evaluation
 from onelook.inference.detector import Detector
-from onelook.model.devices import training_dtype
-from onelook.model.replay import Replay
-from onelook.model.weights import Model, load_model, save_model
-from onelook.report.page import TrainingRecord, write_report
 from onelook.training.batches import Batches
-from onelook.training.checkpoint import Checkpoint, Standing, save_checkpoint
+from onelook.training.checkpoint import Checkpoint, TrainState, save_checkpoint
 from onelook.training.display import Display
 from onelook.training.pool import ImagePool
 from onelook.training.ranks import Ranks
@@ -30,12 +29,15 @@ from onelook.training.run import Epoch, Run
 from onelook.training.schedule import rates_at
 from onelook.training.settings import Settings
 from onelook.training.step import Step
+from onelook.weights.files import Model, load_model, save_model
 
 Callback = Callable[[Epoch], object]
 
 
 class Trainer:
-    def __init__(self, run: Run, dataset: Dataset, model: Model, settings: Settings, ranks: Ranks) -> None:
+    def __init__(
+        self, run: Run, dataset: Dataset, model: Model, settings: Settings, ranks: Ranks
+    ) -> None:
         self._run, self._dataset, self._settings, self._ranks = run, dataset, settings, ranks
         imgsz, batch, budget = settings.run.imgsz, settings.run.batch, settings.run.pool_gb
         assert imgsz and batch and budget, "the recipe fills these in"
@@ -43,7 +45,9 @@ class Trainer:
         self._dtype = training_dtype(ranks.device) if settings.run.amp else torch.float32
 
         share = dataset.split("train")[ranks.rank :: ranks.count]
-        self._pool = ImagePool(share, imgsz, batch // ranks.count, int(budget * 1e9), ranks.device, ranks.threads)
+        self._pool = ImagePool(
+            share, imgsz, batch // ranks.count, int(budget * 1e9), ranks.device, ranks.threads
+        )
         catalogue = Catalogue(share, imgsz, settings.augmentation.balance)
         seed = (settings.run.seed, ranks.rank)
         self._batches = Batches(self._pool, catalogue, batch // ranks.count, self._steps, seed)
@@ -56,21 +60,26 @@ class Trainer:
             network.backbone.requires_grad_(False).eval()
         if settings.run.triton and ranks.device.type == "cuda":
             with needs_extra("triton", "The triton setting"):
-                from onelook.kernels.fusion import fuse_for_training
+                from onelook.backends.kernels.fusion import fuse_for_training
             fuse_for_training(network)
         self._step = Step(network, self._pool.pixels, settings, self._dtype)
-        self._replay = Replay(self._step, ranks.device, enabled=settings.run.cuda_graph, warm_up=12)
-        with self._replay.stream():  # DDP can be captured only if it is built on the capturing stream
+        self._replay = CudaGraph(
+            self._step, ranks.device, enabled=settings.run.cuda_graph, warm_up=12
+        )
+        with (
+            self._replay.stream()
+        ):  # DDP can be captured only if it is built on the capturing stream
             self._step.forward = ranks.synchronised(network)
         self._model = Model(self._step.average, replace(model.metadata, imgsz=imgsz))
-        self._standing = Standing()
+        self._standing = TrainState()
         self._best: Evaluation | None = None
         self._began = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
         own = self._step.tensors()
         require(
-            {name: tensor.shape for name, tensor in own.items()} == {n: t.shape for n, t in checkpoint.tensors.items()},
+            {name: tensor.shape for name, tensor in own.items()}
+            == {n: t.shape for n, t in checkpoint.tensors.items()},
             f"{self._run.config}: its settings no longer fit the saved state. Undo the edits, or start a new run.",
         )
         for name, tensor in own.items():
@@ -84,10 +93,16 @@ class Trainer:
         with ExitStack() as stack:
             stack.callback(self._pool.close)
             done = len(standing.history)
-            display = stack.enter_context(Display(self._run.folder, settings.epochs, done)) if ranks.leads else None
+            display = (
+                stack.enter_context(Display(self._run.folder, settings.epochs, done))
+                if ranks.leads
+                else None
+            )
             while standing.ended_under != limits and len(standing.history) < settings.epochs:
                 row, is_last = self._train_epoch(len(standing.history), display)
-                standing = self._standing = ranks.from_leader(partial(self._close_epoch, row, is_last, limits))
+                standing = self._standing = ranks.from_leader(
+                    partial(self._close_epoch, row, is_last, limits)
+                )
                 if display:
                     display.epoch(standing.history[-1])
                     if on_epoch:
@@ -109,9 +124,13 @@ class Trainer:
             self._ranks.check_launcher()
             progress = self._progress(step + 1)
             if display:
-                is_due = time.monotonic() > shown + 1  # reading the losses waits for the device, so do it rarely
+                is_due = (
+                    time.monotonic() > shown + 1
+                )  # reading the losses waits for the device, so do it rarely
                 shown = time.monotonic() if is_due else shown
-                display.step(epoch + 1, progress, (totals[:3] / totals[3]).tolist() if is_due else None)
+                display.step(
+                    epoch + 1, progress, (totals[:3] / totals[3]).tolist() if is_due else None
+                )
             if progress >= 1:
                 break
 
@@ -126,12 +145,18 @@ class Trainer:
 
     def _progress(self, step: int) -> float:
         """From 0 to 1: by steps, or by the clock if the time budget runs out faster."""
-        progress, minutes = step / (self._steps * self._settings.run.epochs), self._settings.run.minutes
+        progress, minutes = (
+            step / (self._steps * self._settings.run.epochs),
+            self._settings.run.minutes,
+        )
         if minutes:
-            progress = max(progress, self._ranks.from_leader(lambda: time.monotonic() - self._began) / (60 * minutes))
+            progress = max(
+                progress,
+                self._ranks.from_leader(lambda: time.monotonic() - self._began) / (60 * minutes),
+            )
         return min(progress, 1.0)
 
-    def _close_epoch(self, row: Epoch, is_last: bool, limits: list[float | None]) -> Standing:
+    def _close_epoch(self, row: Epoch, is_last: bool, limits: list[float | None]) -> TrainState:
         """Validates and saves. The checkpoint goes last, so a kill at any point only repeats this epoch."""
         standing, settings = self._standing, self._settings.run
         evaluation = None
@@ -142,7 +167,11 @@ class Trainer:
         if evaluation and standing.best is row:
             self._best = evaluation
             save_model(self._model, self._run.best)
-        is_stale = evaluation and standing.best and 0 < settings.patience <= row.epoch - standing.best.epoch
+        is_stale = (
+            evaluation
+            and standing.best
+            and 0 < settings.patience <= row.epoch - standing.best.epoch
+        )
         standing.ended_under = limits if is_last or is_stale else None
         standing.seconds = time.monotonic() - self._began
         save_model(self._model, self._run.last)
@@ -153,10 +182,12 @@ class Trainer:
     def _evaluate(self, model: Model) -> Evaluation:
         device = self._ranks.device
         dtype = torch.float16 if device.type == "cuda" and self._settings.run.amp else self._dtype
-        return Detector(TorchEngine(model, device, dtype)).evaluate(self._dataset)
+        return Detector(TorchBackend(model, device, dtype)).evaluate(self._dataset)
 
     def _write_report(self) -> None:
         evaluation = self._best or self._evaluate(load_model(self._run.best))
         history = np.array([astuple(row) for row in self._standing.history], float)
-        record = TrainingRecord(history, self._settings.flat(), self._batches.preview(self._settings.augmentation))
+        record = TrainingRecord(
+            history, self._settings.flat(), self._batches.preview(self._settings.augmentation)
+        )
         write_report(self._run.report, evaluation, str(self._run.best), record)

@@ -44,8 +44,12 @@ class Muon:
         update = gradient[hidden].lerp_(momentum[hidden], rates.momentum)  # Nesterov
         for stack in state.matrices(update):
             # An RMS of 0.2 is about what Adam's updates have, so that both can share one rate.
-            stack.copy_(orthogonalise(stack.to(self._dtype))).mul_(0.2 * max(stack.shape[1:]) ** 0.5)
-        state.weights[hidden].addcmul_(update.add_(state.weights[hidden], alpha=self._weight_decay), -rates.lr)
+            stack.copy_(orthogonalise(stack.to(self._dtype))).mul_(
+                0.2 * max(stack.shape[1:]) ** 0.5
+            )
+        state.weights[hidden].addcmul_(
+            update.add_(state.weights[hidden], alpha=self._weight_decay), -rates.lr
+        )
 
         steps = self.memory["steps"].add_(1)
         variance = self.memory["variance"].lerp_(gradient[rest].square(), 0.01) / (1 - 0.99**steps)
@@ -60,7 +64,9 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
         gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445)
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315), x, beta=3.4445
+        )
     return x
 
 
@@ -69,12 +75,17 @@ class Sgd:
 
     def __init__(self, state: FlatState, weight_decay: float, batch: int) -> None:
         self._state, self._weight_decay, self._batch = state, weight_decay, batch
-        self.memory = {"momentum": torch.zeros_like(state.weights), "sum": torch.zeros_like(state.weights)}
+        self.memory = {
+            "momentum": torch.zeros_like(state.weights),
+            "sum": torch.zeros_like(state.weights),
+        }
 
     def step(self, gradient: Tensor, rates: Rates) -> None:
         state, total, momentum = self._state, self.memory["sum"], self.memory["momentum"]
         gradient = _clipped(total.add_(gradient, alpha=self._batch))
-        gradient[state.convolutions].add_(state.weights[state.convolutions], alpha=self._weight_decay)
+        gradient[state.convolutions].add_(
+            state.weights[state.convolutions], alpha=self._weight_decay
+        )
         momentum.lerp_(momentum * rates.momentum + gradient, rates.update)
         update = (gradient + momentum * rates.momentum) * rates.update
         update[: state.biases.start] *= rates.lr

@@ -6,14 +6,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import torch
 
-from onelook.core.boxes import Array
-from onelook.core.console import note
-from onelook.core.errors import InputError, require
-from onelook.core.images import read_for_size
-from onelook.core.letterbox import GREY, fitted_size, resize
+from onelook.console import note
 from onelook.datasets.dataset import Sample
+from onelook.errors import InputError, require
+from onelook.io.images import read_for_size
+from onelook.structures.boxes import Array
+from onelook.structures.letterbox import GREY, fitted_size, resize
 
-LONG_WINDOW = 64  # batches: enough to spread an image's uses, and few enough that the first step comes soon
+LONG_WINDOW = (
+    64  # batches: enough to spread an image's uses, and few enough that the first step comes soon
+)
 
 
 class ImagePool:
@@ -24,20 +26,30 @@ class ImagePool:
     """
 
     def __init__(
-        self, samples: Sequence[Sample], imgsz: int, batch: int, budget: int, device: torch.device, threads: int
+        self,
+        samples: Sequence[Sample],
+        imgsz: int,
+        batch: int,
+        budget: int,
+        device: torch.device,
+        threads: int,
     ) -> None:
         self._samples, self._imgsz = samples, imgsz
         slot_bytes = 3 * (imgsz + 2) ** 2
         self.streams = budget < len(samples) * slot_bytes
         self.window = LONG_WINDOW * batch  # images
         if self.streams:
-            self.window = min(self.window, budget // slot_bytes // 2)  # one is held, and one is on its way
+            self.window = min(
+                self.window, budget // slot_bytes // 2
+            )  # one is held, and one is on its way
         require(
             self.window >= batch,
             f"pool_gb cannot hold two batches. Give {2 * batch * slot_bytes / 1e9 + 0.001:.3f} or more.",
         )
         slots = self.window if self.streams else len(samples)
-        self.pixels = torch.empty((3, slots, imgsz + 2, imgsz + 2), dtype=torch.uint8, device=device)
+        self.pixels = torch.empty(
+            (3, slots, imgsz + 2, imgsz + 2), dtype=torch.uint8, device=device
+        )
         self.slots = np.full(len(samples), -1)  # image -> its slot, while it has one
         self._unreadable: set[int] = set()
         self._decoders = ThreadPoolExecutor(threads)
@@ -69,7 +81,10 @@ class ImagePool:
         for image in list(self._decoding):  # prefetched for a plan that has changed since
             self._decoding.pop(image).cancel()
         is_held = self.slots[images] >= 0
-        require(is_held.any(), f"{self._samples[images.flat[0]].path}: neither it nor the images after it can be read.")
+        require(
+            is_held.any(),
+            f"{self._samples[images.flat[0]].path}: neither it nor the images after it can be read.",
+        )
         return np.where(is_held, images, np.resize(images[is_held], images.shape))
 
     def close(self) -> None:
@@ -78,5 +93,10 @@ class ImagePool:
     def _decode(self, sample: Sample) -> Array:
         """(3, height, width)."""
         pixels, header = read_for_size(sample.path, self._imgsz)
-        require(header[:2] == (sample.width, sample.height), f"{sample.path}: its size changed during training.")
-        return np.ascontiguousarray(resize(pixels, fitted_size(*header[:2], self._imgsz)).transpose(2, 0, 1))
+        require(
+            header[:2] == (sample.width, sample.height),
+            f"{sample.path}: its size changed during training.",
+        )
+        return np.ascontiguousarray(
+            resize(pixels, fitted_size(*header[:2], self._imgsz)).transpose(2, 0, 1)
+        )

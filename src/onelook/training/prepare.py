@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from onelook.core.console import note
-from onelook.core.errors import require
-from onelook.core.letterbox import round_up
+from onelook.backends.devices import training_dtype
+from onelook.console import note
 from onelook.datasets.dataset import Dataset
-from onelook.model.architecture import SCALES
-from onelook.model.devices import training_dtype
-from onelook.model.source import PUBLISHED
-from onelook.model.weights import Model, load_model
+from onelook.errors import require
+from onelook.models.spec import SCALES
+from onelook.structures.letterbox import round_up
 from onelook.training.capacity import device_memory, largest_batch
 from onelook.training.checkpoint import Checkpoint, load_checkpoint
 from onelook.training.initial import initial_model
@@ -21,9 +19,20 @@ from onelook.training.ranks import Ranks, under_torchrun
 from onelook.training.recipe import Job, complete
 from onelook.training.run import Run, claim_folder
 from onelook.training.settings import Settings
+from onelook.weights.files import Model, load_model
+from onelook.weights.hub import PUBLISHED
 
 # What a resumed run may be given anew.
-CHANGEABLE = ("epochs", "device", "patience", "minutes", "val_every", "pool_gb", "cuda_graph", "triton")
+CHANGEABLE = (
+    "epochs",
+    "device",
+    "patience",
+    "minutes",
+    "val_every",
+    "pool_gb",
+    "cuda_graph",
+    "triton",
+)
 
 
 class Prepared(NamedTuple):
@@ -33,7 +42,9 @@ class Prepared(NamedTuple):
     checkpoint: Checkpoint | None = None
 
 
-def new_run(out: Path | None, given: dict[str, Any], dataset: Dataset, ranks: Ranks, processes: int) -> Prepared:
+def new_run(
+    out: Path | None, given: dict[str, Any], dataset: Dataset, ranks: Ranks, processes: int
+) -> Prepared:
     """`given` are the settings that the user chose, and the recipe fills in the rest."""
     asked = Settings.from_flat(given)
     model = initial_model(asked, dataset.names)
@@ -47,7 +58,9 @@ def new_run(out: Path | None, given: dict[str, Any], dataset: Dataset, ranks: Ra
     memory = device_memory(ranks.device, ranks.local_count if under_torchrun() else processes)
     dtype = training_dtype(ranks.device) if asked.run.amp else torch.float32
     fitting = largest_batch(model.network, imgsz, dtype, memory / 2)
-    job = Job(len(dataset.split("train")), len(dataset.split("val")), processes, fitting, memory / 1e9)
+    job = Job(
+        len(dataset.split("train")), len(dataset.split("val")), processes, fitting, memory / 1e9
+    )
     settings = complete(given, job)
 
     # By default a run goes under the working directory, unless that would put it among the user's data.
@@ -55,11 +68,20 @@ def new_run(out: Path | None, given: dict[str, Any], dataset: Dataset, ranks: Ra
     return Prepared(claim_folder(out, home / "runs" / "train"), settings, model)
 
 
-def resumed_run(run: Run, given: dict[str, Any], stored: dict[str, Any], dataset: Dataset) -> Prepared:
+def resumed_run(
+    run: Run, given: dict[str, Any], stored: dict[str, Any], dataset: Dataset
+) -> Prepared:
     """`stored` are the settings in the run's config.yaml, and `given` the same with the user's changes."""
     settings = Settings.from_flat(given)
-    fixed = [name for name, value in given.items() if name not in CHANGEABLE and value != stored.get(name)]
-    require(not fixed, f"A resumed run keeps its {', '.join(fixed)}. Only these can change: {', '.join(CHANGEABLE)}.")
+    fixed = [
+        name
+        for name, value in given.items()
+        if name not in CHANGEABLE and value != stored.get(name)
+    ]
+    require(
+        not fixed,
+        f"A resumed run keeps its {', '.join(fixed)}. Only these can change: {', '.join(CHANGEABLE)}.",
+    )
     require(
         settings.run.imgsz and settings.run.batch and settings.run.pool_gb,
         f"{run.config}: this is not the file that a run wrote. To start a run from it, give it as config.",
@@ -74,8 +96,12 @@ def resumed_run(run: Run, given: dict[str, Any], stored: dict[str, Any], dataset
         return Prepared(run, settings, initial_model(settings, dataset.names))
     model, checkpoint = load_model(run.last), load_checkpoint(run.checkpoint)
     require(
-        list(model.metadata.names) == dataset.names, f"{dataset.root}: its classes have changed since {run.folder}."
+        list(model.metadata.names) == dataset.names,
+        f"{dataset.root}: its classes have changed since {run.folder}.",
     )
     done = len(checkpoint.standing.history)
-    require(done <= settings.run.epochs, f"{run.folder} has already run {done} epochs. Ask for more than that.")
+    require(
+        done <= settings.run.epochs,
+        f"{run.folder} has already run {done} epochs. Ask for more than that.",
+    )
     return Prepared(run, settings, model, checkpoint)

@@ -13,9 +13,9 @@ import torch
 import torch.distributed as distributed
 from torch import Tensor, nn
 
-from onelook.core.errors import InputError, require
-from onelook.core.machine import cores
-from onelook.model.devices import pick_device
+from onelook.backends.devices import pick_device
+from onelook.errors import InputError, require
+from onelook.machine import cores
 
 Value = TypeVar("Value")
 
@@ -65,7 +65,10 @@ class Ranks:
 
     def check_launcher(self) -> None:
         """A rank must not outlive a killed `torchrun`: it would go on writing to a run that someone resumes."""
-        require(self.count == 1 or os.getppid() == self.launcher, "The launcher has gone, so this rank stops.")
+        require(
+            self.count == 1 or os.getppid() == self.launcher,
+            "The launcher has gone, so this rank stops.",
+        )
 
 
 def under_torchrun() -> bool:
@@ -83,15 +86,23 @@ def joined(devices: str) -> Iterator[Ranks]:
     if device.type == "cuda":
         device = device if len(names) > 1 else pick_device(str(local))
         torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"  # Windows has no NCCL
+    backend = (
+        "nccl" if device.type == "cuda" and distributed.is_nccl_available() else "gloo"
+    )  # Windows has no NCCL
     # The timeout has to cover the first rank's validation. A dead rank is noticed at once, by torchrun.
     distributed.init_process_group(backend, timeout=timedelta(hours=6))
     try:
         local_count = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        yield Ranks(device, distributed.get_rank(), distributed.get_world_size(), local_count, os.getppid())
+        yield Ranks(
+            device, distributed.get_rank(), distributed.get_world_size(), local_count, os.getppid()
+        )
     except RuntimeError as error:
-        if isinstance(error, distributed.DistError) or "gloo" in str(error):  # gloo has no exception of its own
-            raise InputError(f"Rank {distributed.get_rank()} has lost contact with another, and stops.") from error
+        if isinstance(error, distributed.DistError) or "gloo" in str(
+            error
+        ):  # gloo has no exception of its own
+            raise InputError(
+                f"Rank {distributed.get_rank()} has lost contact with another, and stops."
+            ) from error
         raise
     finally:
         distributed.destroy_process_group()
@@ -111,4 +122,6 @@ def launch(folder: Path, processes: int) -> None:
     except SignalException as error:
         raise KeyboardInterrupt from error
     except ChildFailedError as error:
-        raise InputError(f"A training process failed. To go on: onelook train --resume {folder}") from error
+        raise InputError(
+            f"A training process failed. To go on: onelook train --resume {folder}"
+        ) from error

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from onelook.core.errors import require
-from onelook.model.architecture import SCALES
+from onelook.errors import require
+from onelook.models.spec import SCALES
 from onelook.training.settings import Settings
 
 
@@ -20,26 +20,36 @@ class Job(NamedTuple):
 def complete(given: Mapping[str, Any], job: Job) -> Settings:
     run = Settings.from_flat(given).run
     batch = run.batch or _batch(run.epochs, run.recipe, job)
-    require(batch % job.ranks == 0, f"batch must be a multiple of the number of devices, {job.ranks}.")
+    require(
+        batch % job.ranks == 0, f"batch must be a multiple of the number of devices, {job.ranks}."
+    )
     values: dict[str, Any] = {
         "batch": batch,
         "pool_gb": round(job.memory_gb / 4, 2),
         # A validated image costs about a third of a trained one; this keeps validation near 4% of the run.
-        "val_every": 1 if run.patience else max(1, min(10, math.ceil(8 * job.val_images / job.train_images))),
+        "val_every": 1
+        if run.patience
+        else max(1, min(10, math.ceil(8 * job.val_images / job.train_images))),
     }
     if run.recipe == "auto":
         values |= _auto(run.epochs, batch, job.train_images, fine_tuning=run.model not in SCALES)
-        if given.get("optimizer") == "sgd":  # Muon's numbers mean nothing to SGD, so it gets the published ones
+        if (
+            given.get("optimizer") == "sgd"
+        ):  # Muon's numbers mean nothing to SGD, so it gets the published ones
             values |= dict.fromkeys(("lr", "momentum", "weight_decay"))
     elif given.get("optimizer") == "muon":
         auto = _auto(run.epochs, batch, job.train_images, fine_tuning=run.model not in SCALES)
         values |= {name: auto[name] for name in ("lr", "momentum", "weight_decay")}
-    return Settings.from_flat(values | {name: value for name, value in given.items() if value is not None})
+    return Settings.from_flat(
+        values | {name: value for name, value in given.items() if value is not None}
+    )
 
 
 def _batch(epochs: int, recipe: str, job: Job) -> int:
     """A short run needs many small steps; a long one can afford large ones, which keep a GPU busy."""
-    wanted = 2 ** round(math.log2(math.sqrt(job.train_images * epochs) / 12)) if recipe == "auto" else 64
+    wanted = (
+        2 ** round(math.log2(math.sqrt(job.train_images * epochs) / 12)) if recipe == "auto" else 64
+    )
     wanted = min(max(8, min(wanted, 64)), job.train_images)
     return max(1, min(wanted // job.ranks, job.largest_batch)) * job.ranks
 
@@ -59,10 +69,14 @@ def _auto(epochs: int, batch: int, images: int, fine_tuning: bool) -> dict[str, 
         "final_lr": 0.1,
         "momentum": 0.9,
         "weight_decay": _rounded(0.1 * min(1.0, haste) ** 0.5),
-        "warmup_epochs": _rounded(min(3, max(0.03 * steps, min(30, 0.2 * steps)) / steps_per_epoch)),
+        "warmup_epochs": _rounded(
+            min(3, max(0.03 * steps, min(30, 0.2 * steps)) / steps_per_epoch)
+        ),
         "ema_window": 0.06,
         "norm_momentum": 0.25,
-        "close_mosaic": min(10, epochs // 20) if epochs >= 100 else 0,  # a shorter run only loses by it
+        "close_mosaic": min(10, epochs // 20)
+        if epochs >= 100
+        else 0,  # a shorter run only loses by it
         "focus": 1.0,
         "balance": 0.5,
         "scale": _rounded(0.4 + 0.1 * repetition),

@@ -10,11 +10,11 @@ from typing import Any
 
 import yaml
 
-from onelook.core.console import note
-from onelook.core.errors import InputError, require
-from onelook.core.metadata import FORMAT_VERSION
-from onelook.core.reading import read_text, read_yaml
-from onelook.core.writing import make_output_folder, write_atomically
+from onelook.console import note
+from onelook.errors import InputError, require
+from onelook.io.reading import read_text, read_yaml
+from onelook.io.writing import make_output_folder, write_atomically
+from onelook.models.metadata import FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ class Run:
     @property
     def history(self) -> list[Epoch]:
         _, *rows = csv.reader(read_text(self.metrics).splitlines())
-        return [Epoch(int(row[0]), *(float(cell) if cell else None for cell in row[1:])) for row in rows]  # type: ignore[arg-type]
+        return [
+            Epoch(int(row[0]), *(float(cell) if cell else None for cell in row[1:])) for row in rows
+        ]  # type: ignore[arg-type]
 
     @property
     def ap(self) -> float:
@@ -78,7 +80,9 @@ class Run:
             if not isinstance(error.__cause__, PermissionError):
                 raise
             # On Windows, a spreadsheet that shows the file locks it. That must not end a run.
-            note(f"{self.metrics} is in use. Close it, and the next epoch or --resume brings it up to date.")
+            note(
+                f"{self.metrics} is in use. Close it, and the next epoch or --resume brings it up to date."
+            )
 
     def write_config(self, data: str, settings: dict[str, Any]) -> None:
         document = {"format_version": FORMAT_VERSION, "data": data, **settings}
@@ -89,7 +93,10 @@ def read_config(path: Path) -> dict[str, Any]:
     """The settings in a run's `config.yaml`, or in a hand-written file with some of them."""
     values = read_yaml(path, typed=True)
     version = values.pop("format_version", FORMAT_VERSION)
-    require(version in range(1, FORMAT_VERSION + 1), f"{path}: a newer onelook wrote it. Upgrade onelook.")
+    require(
+        version in range(1, FORMAT_VERSION + 1),
+        f"{path}: a newer onelook wrote it. Upgrade onelook.",
+    )
     return values
 
 
@@ -110,6 +117,8 @@ def claim_folder(out: Path | None, default: Path) -> Run:
         except FileExistsError:
             continue
         except OSError as error:
-            raise InputError(f"{folder}: cannot create it ({error.strerror}). Choose a folder with --out.") from error
+            raise InputError(
+                f"{folder}: cannot create it ({error.strerror}). Choose a folder with --out."
+            ) from error
         break
     return Run(folder)

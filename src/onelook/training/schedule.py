@@ -7,7 +7,9 @@ from onelook.training.settings import Optimisation
 SGD_IMAGES_PER_UPDATE = 64
 
 
-def rates_at(settings: Optimisation, step: int, progress: float, epochs: int, steps: int, batch: int) -> list[float]:
+def rates_at(
+    settings: Optimisation, step: int, progress: float, epochs: int, steps: int, batch: int
+) -> list[float]:
     """The fields of `Rates`, in a run of `epochs` epochs of `steps` steps each.
 
     `progress` runs from 0 to 1. Under a time budget it runs ahead of `step`, and the whole schedule shrinks.

@@ -5,30 +5,43 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from onelook.augment.settings import Augmentation
-from onelook.core import limits
-from onelook.core.options import build, option, refuse_unknown
-from onelook.loss.settings import LossSettings
+from onelook.io import limits
+from onelook.losses.settings import LossSettings
+from onelook.options import build, option, refuse_unknown
 
 
 @dataclass(frozen=True)
 class RunSettings:
-    model: str = option("n", "n, s, m, l or x to start from scratch; yolov8n ... yolov8x or a weight file to fine-tune")
+    model: str = option(
+        "n",
+        "n, s, m, l or x to start from scratch; yolov8n ... yolov8x or a weight file to fine-tune",
+    )
     epochs: int = option(100, "passes over the training images", 1, 1_000_000)
     imgsz: int | None = option(
         None, "long side of the input in pixels (default: the model's, or 640)", 64, limits.IMGSZ
     )
-    batch: int | None = option(None, "images per step, over all devices (default: suits the run and the memory)", 1)
+    batch: int | None = option(
+        None, "images per step, over all devices (default: suits the run and the memory)", 1
+    )
     device: str = option("auto", "cpu, mps, cuda, a GPU's number, or several such as 0,1")
     seed: int = option(0, "seed of every random choice", 0, 2**32 - 1)
-    recipe: Literal["auto", "reference"] = option("auto", "fit the defaults to this run, or use the published ones")
+    recipe: Literal["auto", "reference"] = option(
+        "auto", "fit the defaults to this run, or use the published ones"
+    )
     freeze: bool = option(False, "leave the backbone's weights as they are")
     patience: int = option(0, "stop after this many epochs without a better AP (0: never)", 0)
     minutes: float | None = option(None, "time budget; the schedule shortens to fit it", 0.001)
-    val_every: int | None = option(None, "epochs between validations (default: so that they cost little)", 1)
-    pool_gb: float | None = option(None, "memory for decoded images; the rest stream (default: a quarter)", 0.001)
+    val_every: int | None = option(
+        None, "epochs between validations (default: so that they cost little)", 1
+    )
+    pool_gb: float | None = option(
+        None, "memory for decoded images; the rest stream (default: a quarter)", 0.001
+    )
     amp: bool = option(True, "mixed precision, where the hardware gains from it")
     cuda_graph: bool = option(False, "replay each step as a CUDA graph (not yet tried on a GPU)")
-    triton: bool = option(False, "fuse batch norm and SiLU in a Triton kernel (not yet tried on a GPU)")
+    triton: bool = option(
+        False, "fuse batch norm and SiLU in a Triton kernel (not yet tried on a GPU)"
+    )
 
 
 @dataclass(frozen=True)
@@ -45,15 +58,23 @@ class Shape:
 class Optimisation:
     """The defaults here are the published ones."""
 
-    optimizer: Literal["muon", "sgd"] = option("sgd", "muon, with Adam for what is not a hidden convolution; or sgd")
+    optimizer: Literal["muon", "sgd"] = option(
+        "sgd", "muon, with Adam for what is not a hidden convolution; or sgd"
+    )
     lr: float = option(0.01, "peak learning rate", 0)
-    hold: float = option(0.0, "share of the run at the peak rate, before it falls in a straight line", 0, 0.99)
+    hold: float = option(
+        0.0, "share of the run at the peak rate, before it falls in a straight line", 0, 0.99
+    )
     final_lr: float = option(0.01, "last learning rate, as a fraction of the peak", 0, 1)
     momentum: float = option(0.937, "momentum", 0, 0.999)
     weight_decay: float = option(5e-4, "decay of convolution weights", 0)
     warmup_epochs: float = option(3.0, "epochs over which the rate rises", 0)
-    ema_window: float = option(0.0, "share of the steps so far that saved weights average (0: as published)", 0, 1)
-    norm_momentum: float = option(0.03, "how fast batch norm's statistics follow the batches", 0.001, 1)
+    ema_window: float = option(
+        0.0, "share of the steps so far that saved weights average (0: as published)", 0, 1
+    )
+    norm_momentum: float = option(
+        0.03, "how fast batch norm's statistics follow the batches", 0.001, 1
+    )
     close_mosaic: int = option(10, "last epochs that go without mosaic, mixup and copy-paste", 0)
 
 

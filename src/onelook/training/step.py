@@ -11,19 +11,23 @@ import torch
 from torch import Tensor
 
 from onelook.augment.pixels import DevicePlan, render
-from onelook.loss.assigner import Targets
-from onelook.loss.criterion import detection_loss
-from onelook.model.decoding import make_anchors
-from onelook.model.network import Network
+from onelook.losses.assigner import Targets
+from onelook.losses.detection import detection_loss
+from onelook.models.decoding import make_anchors
+from onelook.models.yolov8 import YOLOv8
 from onelook.training.optimisers import Muon, Rates, Sgd
 from onelook.training.settings import Settings
 from onelook.training.state import FlatState
 
 
 class Step:
-    def __init__(self, network: Network, pool: Tensor, settings: Settings, dtype: torch.dtype) -> None:
+    def __init__(
+        self, network: YOLOv8, pool: Tensor, settings: Settings, dtype: torch.dtype
+    ) -> None:
         self.network, self.average = network, copy.deepcopy(network).eval()
-        self.forward: Callable[[Tensor], tuple[Tensor, Tensor]] = network  # several ranks put DDP here
+        self.forward: Callable[[Tensor], tuple[Tensor, Tensor]] = (
+            network  # several ranks put DDP here
+        )
         self._live, self._averaged = FlatState(self.network), FlatState(self.average)
         self._pool, self._dtype, self._loss_settings = pool, dtype, settings.loss
         self._anchors = make_anchors(pool.shape[-1] - 2, pool.shape[-1] - 2, pool.device)
@@ -33,24 +37,39 @@ class Step:
             if settings.optimisation.optimizer == "muon"
             else Sgd(self._live, decay, settings.run.batch or 1)
         )
-        self._loss_scale = torch.tensor(1024.0 if dtype == torch.float16 else 1.0, device=pool.device)
+        self._loss_scale = torch.tensor(
+            1024.0 if dtype == torch.float16 else 1.0, device=pool.device
+        )
         # The box, class and DFL losses of the steps that were taken, and their number.
         self.totals = torch.zeros(4, device=pool.device)
 
     def __call__(self, rates: Tensor, *batch: Tensor) -> None:
-        plan, targets = DevicePlan(*batch[: len(DevicePlan._fields)]), Targets(*batch[len(DevicePlan._fields) :])
+        plan, targets = (
+            DevicePlan(*batch[: len(DevicePlan._fields)]),
+            Targets(*batch[len(DevicePlan._fields) :]),
+        )
         statistics = self._live.statistics.clone()
         images = render(self._pool, plan).to(self._dtype, memory_format=torch.channels_last)
         is_mixed = self._dtype != torch.float32
-        with torch.autocast(images.device.type, self._dtype, cache_enabled=False) if is_mixed else nullcontext():
+        with (
+            torch.autocast(images.device.type, self._dtype, cache_enabled=False)
+            if is_mixed
+            else nullcontext()
+        ):
             box_logits, class_logits = self.forward(images)
-        terms = detection_loss(box_logits, class_logits, self._anchors, targets, self._loss_settings)
+        terms = detection_loss(
+            box_logits, class_logits, self._anchors, targets, self._loss_settings
+        )
         self.network.zero_grad()
         (terms.sum() * self._loss_scale).backward()
-        self._update(self._live.gradient().div_(self._loss_scale), Rates(*rates), terms.detach(), statistics)
+        self._update(
+            self._live.gradient().div_(self._loss_scale), Rates(*rates), terms.detach(), statistics
+        )
 
     @torch.no_grad()
-    def _update(self, gradient: Tensor, rates: Rates, terms: Tensor, statistics_before: Tensor) -> None:
+    def _update(
+        self, gradient: Tensor, rates: Rates, terms: Tensor, statistics_before: Tensor
+    ) -> None:
         # A step with a non-finite number changes no weight. Multiplying by 0 does that without asking the host.
         finite = torch.linalg.vector_norm(gradient).isfinite()
         rates = rates._replace(lr=rates.lr * finite, bias_lr=rates.bias_lr * finite)
@@ -58,7 +77,9 @@ class Step:
         statistics = self._live.statistics
         statistics.copy_(torch.where(finite & statistics.isfinite(), statistics, statistics_before))
         self.totals += torch.cat([terms.nan_to_num(0, 0, 0), terms.new_ones(1)]) * finite
-        if self._dtype == torch.float16:  # halve the scale on overflow; double it over 1,000 good steps
+        if (
+            self._dtype == torch.float16
+        ):  # halve the scale on overflow; double it over 1,000 good steps
             self._loss_scale.mul_(torch.where(finite, 2 ** (1 / 1000), 0.5)).clamp_(1, 2**16)
 
         self._averaged.weights.lerp_(self._live.weights, rates.ema)

@@ -1,1 +1,0 @@
-"""What every other folder shares: boxes, images, results, errors. No PyTorch here."""

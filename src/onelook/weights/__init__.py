@@ -1,0 +1,1 @@
+"""Weight files: our own format, Ultralytics checkpoints, and the hub."""
