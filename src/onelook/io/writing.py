@@ -1,52 +1,22 @@
-"""Writing files so that a crash never leaves half of one, and nothing of the user's is overwritten."""
+"""Write files so that a crash leaves no half of one, and nothing is overwritten by accident.
+
+Other processes may write to the same folder, so a name is never tested first and used later.
+The file system itself grants it, to one process only.
+"""
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain, count
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from onelook.errors import InputError
 
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path to write to. On success it takes the place of `path` in one step."""
-    partial = path.with_name(f".{path.stem}.{os.urandom(4).hex()}.partial{path.suffix}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot write it ({error.strerror}). Any earlier version is intact."
-        ) from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_atomically(path: Path, content: bytes | str) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(
-            content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        )
-
-
-def write_new(path: Path, content: bytes) -> None:
-    """For results by the thousand: refuses to overwrite, and does not wait for the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = path.open("xb")
-    try:
-        with file:
-            file.write(content)
-    except OSError as error:
-        path.unlink()
-        raise InputError(f"{path}: cannot write it ({error.strerror}).") from error
+OUTPUT_MARKER = ".onelook-output"
 
 
 def make_output_folder(folder: Path) -> Path:
-    """Creates the folder and proves that it takes files, before any work is spent."""
+    """Create the folder and prove that it takes files, before any work is spent."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         probe = folder / f".{os.urandom(4).hex()}.partial"
@@ -59,7 +29,141 @@ def make_output_folder(folder: Path) -> Path:
     return folder
 
 
+def mark_as_output(folder: Path, *relative_paths: str | Path) -> None:
+    """Record that these files in `folder` are onelook's, so that they are not read as inputs.
+
+    Call this before writing them. `"*"` stands for the whole folder.
+    """
+    lines = "".join(f"{Path(path).as_posix()}\n" for path in relative_paths)
+    # One unbuffered append, so that the lines of two processes do not mix.
+    with _reporting_failure(folder), (folder / OUTPUT_MARKER).open("ab", buffering=0) as marker:
+        marker.write(os.fsencode(lines))
+
+
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """Yield a hidden name beside `path` to write a file under. It is removed afterwards."""
+    draft = path.with_name(f".{path.stem[:40]}.{os.urandom(4).hex()}.partial{path.suffix}")
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft to write to. On success it takes the place of `path` in one step."""
+    try:
+        with drafting(path) as draft:
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except OSError as error:
+        raise InputError(
+            f"{path}: cannot write it ({error.strerror}). Any earlier version is intact."
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write the file, in place of any earlier version. Text is written as UTF-8."""
+    if isinstance(content, str):
+        content = content.encode(errors="backslashreplace")
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Write a file that must not exist yet. This does not wait for the disk, so it is quick."""
+    with _reporting_failure(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("xb")
+        try:
+            with file:
+                file.write(content)
+        except OSError:
+            path.unlink()
+            raise
+
+
+def publish(draft: Path, path: Path) -> None:
+    """Give a finished file or folder its name in one step, unless that name is taken.
+
+    Both must be on one file system. A folder may take the place of an empty folder.
+    """
+    with _reporting_failure(path):
+        if not _rename_if_free(draft, path):
+            raise InputError(f"{path} exists already. Remove it, or choose another name.")
+
+
+def publish_numbered(draft: Path, path: Path) -> Path:
+    """Publish the draft under the first free name of `path`, `name-2`, `name-3`, ...
+
+    The name is marked as an output, and returned.
+    """
+    with _reporting_failure(path):
+        for candidate in _numbered_names(path):
+            if os.path.lexists(candidate):
+                continue
+            mark_as_output(candidate.parent, candidate.name)
+            if _rename_if_free(draft, candidate):
+                break
+    return candidate
+
+
+def create_numbered(path: Path) -> Path:
+    """Create an empty file under the first free name of `path`, `name-2`, `name-3`, ...
+
+    The name is marked as an output, and returned. The file is the caller's to fill or replace.
+    """
+    with drafting(path) as draft:
+        write_new(draft, b"")
+        return publish_numbered(draft, path)
+
+
 def unused_name(path: Path) -> Path:
-    """`path`, or else the first of `name-2`, `name-3`, ... that does not exist."""
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
-    return next(free for free in chain([path], numbered) if not os.path.lexists(free))
+    """Return the first of `path`, `name-2`, `name-3`, ... that does not exist."""
+    return next(name for name in _numbered_names(path) if not os.path.lexists(name))
+
+
+def _numbered_names(path: Path) -> Iterator[Path]:
+    yield path
+    for number in count(2):
+        yield path.with_stem(f"{path.stem}-{number}")
+
+
+def _rename_if_free(draft: Path, path: Path) -> bool:
+    """Rename `draft` to `path` and return True, or return False if the name is taken."""
+    try:
+        if draft.is_dir():
+            with suppress(OSError):  # Windows renames over no folder, not even an empty one
+                path.rmdir()
+            draft.rename(path)
+        else:
+            _rename_file_exclusively(draft, path)
+    except OSError:
+        if os.path.lexists(path):
+            return False
+        raise
+    return True
+
+
+def _rename_file_exclusively(draft: Path, path: Path) -> None:
+    """Rename a file, or raise FileExistsError. A plain rename would overwrite; a link cannot."""
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        raise
+    except OSError:  # FAT and some network drives have no hard links
+        path.touch(exist_ok=False)
+        draft.replace(path)
+    else:
+        draft.unlink()
+
+
+@contextmanager
+def _reporting_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it ({error.strerror}).") from error
