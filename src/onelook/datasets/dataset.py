@@ -29,6 +29,7 @@ class Sample:
     )  # evaluation ignores these
     crowd_class_ids: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     image_id: int | str | None = None  # as a COCO file states it
+    difficult: Array | None = None  # (N,) bool; trained on, but evaluation ignores them
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ class Dataset:
         default_factory=dict
     )  # class name -> its id in a COCO file
     source: Path | None = None  # the folder or file that it was loaded from
+    is_held_out: bool = False  # the val split was taken from the training images
 
     def split(self, name: str) -> list[Sample]:
         """One split's samples, or with "all", every image once."""

@@ -1,12 +1,12 @@
 """Recognises a data set's format and hands it to its reader."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from onelook.datasets.coco import read_coco, read_document
-from onelook.datasets.dataset import Dataset
+from onelook.datasets.dataset import Dataset, Sample
 from onelook.datasets.splits import SPLITS, hold_out_validation
 from onelook.datasets.voc import read_voc
 from onelook.datasets.yolo import read_yolo
@@ -19,7 +19,12 @@ YAML_SUFFIXES = (".yaml", ".yml")
 Data = Dataset | str | os.PathLike[str]
 
 
-def load_dataset(data: Data, *, only: str | None = None) -> Dataset:
+HoldOut = Callable[[list[Sample]], list[bool]]
+
+
+def load_dataset(
+    data: Data, *, only: str | None = None, hold_out: HoldOut | None = None
+) -> Dataset:
     """Reads a folder, a `data.yaml` or a COCO JSON file in place. Nothing is written, converted or cached.
 
     `only` names the one split that is needed, so that others may be left unread.
@@ -40,7 +45,7 @@ def load_dataset(data: Data, *, only: str | None = None) -> Dataset:
     is_partial = dataset.format == "YOLO" and list(dataset.splits) == [only]
     if is_partial and not any(0 in sample.class_ids for sample in dataset.split("all")):
         return load_dataset(
-            data
+            data, hold_out=hold_out
         )  # the labels may count from 1, and it can take the other splits to show that
 
     for name in SPLITS:  # in this order, and without empty ones
@@ -48,7 +53,14 @@ def load_dataset(data: Data, *, only: str | None = None) -> Dataset:
             dataset.splits[name] = samples
     _require_labels(dataset)
     if "train" in dataset.splits and "val" not in dataset.splits:
-        hold_out_validation(dataset)
+        if hold_out:
+            samples = dataset.splits["train"]
+            pairs = list(zip(samples, hold_out(samples), strict=True))
+            dataset.splits["train"] = [sample for sample, is_val in pairs if not is_val]
+            dataset.splits["val"] = [sample for sample, is_val in pairs if is_val]
+        else:
+            hold_out_validation(dataset)
+        dataset = replace(dataset, is_held_out=True)
     return replace(dataset, source=path)
 
 

@@ -25,6 +25,7 @@ class Label(NamedTuple):
     polygons: tuple[Array, ...] = ()
     area: float | None = None
     crowd: bool = False
+    difficult: bool = False
 
 
 def make_sample(
@@ -87,6 +88,9 @@ def make_sample(
         np.array(areas) * abs(np.linalg.det(matrix)) if areas and all(areas) else None,
         *rows(crowds),
         image_id,
+        np.array([labels[row].difficult for row in objects], bool)
+        if any(label.difficult for label in labels)
+        else None,
     )
 
 

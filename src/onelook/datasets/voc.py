@@ -107,6 +107,7 @@ def _sample(
                     class_ids.setdefault(name, len(class_ids)),
                     xyxy,
                     name=f"object {number} ({name})",
+                    difficult=to_number(entry.findtext("difficult")) == 1,
                 )
             )
         else:

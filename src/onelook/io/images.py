@@ -1,160 +1,310 @@
-"""Image files as upright 8-bit RGB. Training and prediction both read through here."""
+"""Read image files as upright 8-bit RGB. Training and prediction both read through here."""
 
+import io
+import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 
-from onelook.errors import InputError, is_out_of_memory, require
+from onelook.errors import InputError, is_out_of_memory
 from onelook.io import limits
 from onelook.io.pixels import Turn, from_array, turn_upright
 from onelook.structures.boxes import Array
 
+EncodedImage = Path | bytes  # a file, or its content
+
 IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .gif .heic .heif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split()
+    ".avif .bmp .gif .heic .heif .hif .jfif .jp2 .jpe .jpeg .jpg .mpo .pbm .pgm .png .pnm .ppm "
+    ".tif .tiff .webp".split()
 )
-# Pillow can also hand a file to an outside program (EPS goes to Ghostscript), so the formats are named.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
-# These flags only reduce; the colour flag is added to them.
-REDUCTIONS = {
+# Pillow can hand a file to an outside program (EPS goes to Ghostscript), so the formats are named.
+PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+# OpenCV's flags to decode a JPEG at a fraction of its size. Alone, they give grey.
+JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
     4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
     2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    1: cv2.IMREAD_GRAYSCALE,
 }
 EXIF_ORIENTATION = 0x0112
-# The turn for each EXIF orientation.
-TURNS = {
-    2: (0, 1, 0),
-    3: (0, 1, 1),
-    4: (0, 0, 1),
-    5: (1, 0, 0),
-    6: (1, 1, 0),
-    7: (1, 1, 1),
-    8: (1, 0, 1),
+TURN_FOR_ORIENTATION = {
+    2: Turn(mirror_x=True),
+    3: Turn(mirror_x=True, mirror_y=True),
+    4: Turn(mirror_y=True),
+    5: Turn(transpose=True),
+    6: Turn(transpose=True, mirror_x=True),
+    7: Turn(transpose=True, mirror_x=True, mirror_y=True),
+    8: Turn(transpose=True, mirror_y=True),
 }
-_READERS_LOCK = threading.Lock()
-_READERS: list[int | None] = []  # for each image that is open, the setting from before it
+TIFF_SUBFILE_TYPE = 254
+TIFF_REDUCED_OR_MASK = 0b101
+TIFF_WIDTH = 256
+TIFF_TILE_WIDTH = 322
 
 
 class Header(NamedTuple):
-    """An image's upright size, and the turn that makes its stored pixels upright."""
+    """What is known of an image without decoding it."""
 
-    width: int
+    width: int  # of the upright image
     height: int
-    turn: Turn = (0, 0, 0)
+    turn: Turn = Turn()  # from the stored pixels to the upright image
+    pages: int = 1  # of the whole file; thumbnails, depth maps and reduced copies are not pages
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+def is_image(path: Path | str) -> bool:
+    """Tell from its suffix whether a file is an image."""
+    return os.path.splitext(path)[1].lower() in IMAGE_SUFFIXES
 
 
-def read_header(path: Path) -> Header:
-    with _opened(path) as image:
-        return _header(image)
+def read_header(source: EncodedImage, page: int = 0) -> Header:
+    """Read the size of one page, counted from 0, and the number of pages."""
+    with _opened(source) as image:
+        return _go_to_page(image, page, _page_frames(image), source)
 
 
-def read_image(path: Path) -> Array:
-    """(H, W, 3) uint8."""
-    return read_for_size(path, None)[0]
+def read_image(source: EncodedImage, page: int = 0) -> Array:
+    """Decode one page at full size, as (H, W, 3) uint8."""
+    pixels, _ = read_for_size(source, None, page)
+    return pixels
 
 
-def read_for_size(path: Path, imgsz: int | None) -> tuple[Array, Header]:
-    """Pixels that are about to be shrunk to `imgsz`, and the full image's header.
+def read_for_size(source: EncodedImage, imgsz: int | None, page: int = 0) -> tuple[Array, Header]:
+    """Decode a page that is about to be shrunk to `imgsz`. The header is that of the full size.
 
-    A JPEG decodes much faster at a half, a quarter or an eighth of its size. That is used while the
-    result stays at least one and a half times `imgsz`.
+    A JPEG decodes much faster at a half, a quarter or an eighth of its size. That is used as long
+    as the result is at least one and a half times `imgsz`.
     """
-    with _opened(path) as image:
-        header = _header(image)
-        # OpenCV decodes a JPEG in half Pillow's time, and keeps the low byte of deep colour, which Pillow drops.
-        is_jpeg = image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L")
-        is_deep = image.mode in ("RGB", "RGBA") and any(
-            ";16" in str(tile.args) for tile in image.tile
-        )
-        if is_jpeg:
-            spare = max(image.size) / (1.5 * imgsz) if imgsz else 1
-            flags = cv2.IMREAD_COLOR_RGB | next(
-                (flag for factor, flag in REDUCTIONS.items() if factor <= spare), 0
-            )
-        else:
-            flags = (
-                cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH
-            )  # OpenCV 4 garbles a deep TIFF that it turns to RGB
-        flags |= cv2.IMREAD_IGNORE_ORIENTATION  # the header's turn is the one authority
-        if (is_jpeg or is_deep) and (
-            pixels := cv2.imdecode(np.fromfile(path, np.uint8), flags)
-        ) is not None:
-            turn = (
-                header.turn if image.format != "TIFF" else (0, 0, 0)
-            )  # libtiff turns it regardless
-            return turn_upright(from_array(pixels if is_jpeg else pixels[..., ::-1]), turn), header
-        return from_pillow(image), header  # also when OpenCV fails: Pillow says why
+    with _opened(source) as image:
+        header = _go_to_page(image, page, _page_frames(image), source)
+        return _decode(image, header, source, imgsz), header
+
+
+def read_pages(source: EncodedImage, imgsz: int | None = None) -> Iterator[tuple[Array, Header]]:
+    """Decode every page in turn, as `read_for_size` does, with one pass over the file."""
+    with ExitStack() as stack:
+        with _reading(source):
+            image = stack.enter_context(_open(source))
+            frames = _page_frames(image)
+        for page in range(len(frames)):
+            with _reading(source):  # left before each yield, since the caller's code runs there
+                header = _go_to_page(image, page, frames, source)
+                pixels = _decode(image, header, source, imgsz)
+            yield pixels, header
 
 
 def from_pillow(image: Image.Image) -> Array:
+    """Convert a PIL image of any mode to upright (H, W, 3) uint8."""
     if image.format == "TIFF":
         image.load()  # turns the pixels upright and drops the tag
-    turn = _header(image).turn
-    if image.has_transparency_data:
+    turn = _exif_turn(image)
+    is_deep = image.mode == "F" or image.mode.startswith("I")
+    if image.has_transparency_data and not is_deep:
         image = image.convert("RGBA")
-    elif image.mode not in ("RGB", "L", "F") and not image.mode.startswith("I"):
+    elif image.mode not in ("RGB", "L") and not is_deep:
         image = image.convert("RGB")
     return turn_upright(from_array(np.asarray(image)), turn)
 
 
-def _header(image: Image.Image) -> Header:
-    # Asking a PNG for EXIF that it has not announced would decode the whole file.
-    has_exif = image.format != "PNG" or "exif" in image.info
-    turn = TURNS.get(image.getexif().get(EXIF_ORIENTATION, 1) if has_exif else 1, (0, 0, 0))
-    swapped = turn[0] and image.format != "TIFF"  # Pillow gives a TIFF's size upright already
-    return (
-        Header(image.height, image.width, turn)
-        if swapped
-        else Header(image.width, image.height, turn)
-    )
+# Decoding
+
+
+def _decode(
+    image: ImageFile.ImageFile, header: Header, source: EncodedImage, imgsz: int | None
+) -> Array:
+    pixels = None
+    if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
+        pixels = _decode_jpeg(source, header, imgsz)
+    elif image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
+        pixels = _decode_deep_colour(source, header, image)
+    # Pillow also gets the files that OpenCV fails on, because it says why.
+    return from_pillow(image) if pixels is None else pixels
+
+
+def _decode_jpeg(source: EncodedImage, header: Header, imgsz: int | None) -> Array | None:
+    """Decode with OpenCV, which takes half of Pillow's time."""
+    spare = max(header.size) / (1.5 * imgsz) if imgsz else 1
+    factor = max((factor for factor in JPEG_REDUCTIONS if factor <= spare), default=1)
+    flags = JPEG_REDUCTIONS[factor] | cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(_content(source), flags)
+    return None if pixels is None else turn_upright(pixels, header.turn)
+
+
+def _decode_deep_colour(source: EncodedImage, header: Header, image: Image.Image) -> Array | None:
+    """Decode 16-bit colour with OpenCV, since Pillow drops the low byte."""
+    # OpenCV 4 garbles a deep TIFF if it is asked for RGB.
+    flags = cv2.IMREAD_COLOR_BGR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    frame = image.tell()
+    _, frames = cv2.imdecodemulti(_content(source), flags, range=(frame, frame + 1))
+    if not frames:
+        return None
+    pixels = from_array(frames[0][..., ::-1])
+    is_turned_already = image.format == "TIFF"  # libtiff does it whatever the flags say
+    return pixels if is_turned_already else turn_upright(pixels, header.turn)
+
+
+def _content(source: EncodedImage) -> Array:
+    if isinstance(source, bytes):
+        return np.frombuffer(source, np.uint8)
+    return np.fromfile(source, np.uint8)
+
+
+def _exif_turn(image: Image.Image) -> Turn:
+    """Return the turn that EXIF asks for. HEIC gives none: its decoder has turned the pixels."""
+    if image.format == "PNG" and "exif" not in image.info:  # asking would decode the whole file
+        return Turn()
+    orientation = image.getexif().get(EXIF_ORIENTATION, 1)
+    return TURN_FOR_ORIENTATION.get(orientation, Turn())
+
+
+# Pages
+
+
+def _page_frames(image: ImageFile.ImageFile) -> list[int]:
+    """List which of Pillow's frames are pages."""
+    if image.format in ("JPEG", "MPO"):  # further frames are previews, depth maps or a second eye
+        return [0]
+    if image.format == "TIFF":
+        return _tiff_page_frames(image) or [0]
+    frames = range(getattr(image, "n_frames", 1))
+    primary = image.tell()  # in HEIC it need not be the first
+    return [primary, *(frame for frame in frames if frame != primary)]
+
+
+def _tiff_page_frames(image: ImageFile.ImageFile) -> list[int]:
+    """Leave out a TIFF's masks and reduced copies. Only tags are read: Pillow cannot open masks."""
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+    file = image.fp
+    assert file is not None
+    file.seek(0)
+    start = file.read(16)
+    is_big_tiff = start[2] == 43
+    tags = ImageFileDirectory_v2(start if is_big_tiff else start[:8])
+
+    frames: list[int] = []
+    offsets: set[int] = set()
+    full_width = 0
+    while tags.next and tags.next not in offsets:
+        offsets.add(tags.next)
+        file.seek(tags.next)
+        tags.load(file)
+        width = tags.get(TIFF_WIDTH, 0)
+        is_flagged = tags.get(TIFF_SUBFILE_TYPE, 0) & TIFF_REDUCED_OR_MASK
+        is_pyramid_level = TIFF_TILE_WIDTH in tags and width < full_width  # not always flagged
+        if width and not is_flagged and not is_pyramid_level:
+            frames.append(len(offsets) - 1)
+            full_width = max(full_width, width)
+    return frames
+
+
+def _go_to_page(image: Image.Image, page: int, frames: list[int], source: EncodedImage) -> Header:
+    if not 0 <= page < len(frames):
+        raise InputError(f"{_name(source)}: it has {len(frames)} pages, and no page {page}.")
+    if frames[page] != image.tell():
+        image.seek(frames[page])
+    width, height = image.size
+    if width * height > limits.IMAGE_PIXELS:
+        raise Image.DecompressionBombError
+    turn = _exif_turn(image)
+    if turn.transpose and image.format != "TIFF":  # Pillow gives a TIFF's size upright already
+        width, height = height, width
+    return Header(width, height, turn, len(frames))
+
+
+# Opening
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
-    too_large = (
-        f"{path}: the image is over the limit of {limits.IMAGE_PIXELS:,} pixels. Cut it into parts."
-    )
+def _opened(source: EncodedImage) -> Iterator[ImageFile.ImageFile]:
+    with _reading(source), _open(source) as image:
+        yield image
+
+
+def _open(source: EncodedImage) -> ImageFile.ImageFile:
+    file: IO[bytes] | Path = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
-        with _our_pixel_limit(), Image.open(path, formats=FORMATS) as image:
-            require(image.width * image.height <= limits.IMAGE_PIXELS, too_large)
-            yield image
+        return Image.open(file, formats=PILLOW_FORMATS)
+    except UnidentifiedImageError:
+        if not _is_heif(source):
+            raise
+    # The class is used directly, since registering it would change the caller's `Image.open`.
+    from pillow_heif import HeifImageFile
+
+    return HeifImageFile(io.BytesIO(source) if isinstance(source, bytes) else source)
+
+
+def _is_heif(source: EncodedImage) -> bool:
+    with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:
+        start = file.read(12)
+    return start[4:8] == b"ftyp" and start[8:] in HEIF_BRANDS
+
+
+def _name(source: EncodedImage) -> str:
+    return "The given bytes" if isinstance(source, bytes) else str(source)
+
+
+@contextmanager
+def _reading(source: EncodedImage) -> Iterator[None]:
+    """Apply our limit on pixels, and turn any failure into an `InputError` that names the file."""
+    try:
+        with _PIXEL_LIMIT:
+            yield
     except InputError:
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise InputError(too_large) from error
+        raise InputError(
+            f"{_name(source)}: the image is over the limit of {limits.IMAGE_PIXELS:,} pixels. "
+            "Cut it into parts."
+        ) from error
     except UnidentifiedImageError as error:
         raise InputError(
-            f"{path}: this is not an image that can be read. Save it as JPEG or PNG."
+            f"{_name(source)}: this is not an image that can be read. Save it as JPEG or PNG."
         ) from error
     except Exception as error:  # decoders raise many types on damaged files
-        cause = (
-            "not enough memory"
-            if is_out_of_memory(error)
-            else getattr(error, "strerror", None) or error
-        )
-        raise InputError(f"{path}: cannot read the image ({cause}).") from error
+        cause = getattr(error, "strerror", None) or str(error).strip()
+        if is_out_of_memory(error):
+            cause = "not enough memory"
+        raise InputError(f"{_name(source)}: cannot read the image ({cause}).") from error
 
 
-@contextmanager
-def _our_pixel_limit() -> Iterator[None]:
-    """Pillow warns from 89 megapixels and refuses from 179. The setting is global, so the last reader restores it."""
-    with _READERS_LOCK:
-        _READERS.append(Image.MAX_IMAGE_PIXELS)
-        Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(
-            Image.MAX_IMAGE_PIXELS, limits.IMAGE_PIXELS
-        )
-    try:
-        yield
-    finally:
-        with _READERS_LOCK:
-            Image.MAX_IMAGE_PIXELS = _READERS.pop()
+class _RaisedPixelLimit:
+    """Raises Pillow's limit of 89 megapixels to ours while any thread reads an image.
+
+    The setting is global, so the last reader puts the caller's value back.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._readers = 0
+        self._callers_limit: int | None = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._readers += 1
+            current = Image.MAX_IMAGE_PIXELS
+            if current is not None and current < limits.IMAGE_PIXELS:
+                self._callers_limit = current
+                Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if self._readers or self._callers_limit is None:
+                return
+            if Image.MAX_IMAGE_PIXELS == limits.IMAGE_PIXELS:  # else the caller has just set it
+                Image.MAX_IMAGE_PIXELS = self._callers_limit
+            self._callers_limit = None
+
+
+_PIXEL_LIMIT = _RaisedPixelLimit()
