@@ -26,6 +26,8 @@ IMAGE_SUFFIXES = frozenset(
 # Pillow can hand a file to an outside program (EPS goes to Ghostscript), so the formats are named.
 PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+JPEG_START = b"\xff\xd8"
+JPEG_END = b"\xff\xd9"
 # OpenCV's flags to decode a JPEG at a fraction of its size. Alone, they give grey.
 JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
@@ -101,6 +103,33 @@ def read_pages(source: EncodedImage, imgsz: int | None = None) -> Iterator[tuple
                 header = _go_to_page(image, page, frames, source)
                 pixels = _decode(image, header, source, imgsz)
             yield pixels, header
+
+
+def read_thumbnail(path: Path, size: tuple[int, int], side: int) -> Array:
+    """Decode an image to (side, side) uint8 grey, as fast as its format allows.
+
+    `size` is the upright width and height from `read_header`, which has checked the limits.
+    """
+    try:
+        with open(path, "rb", buffering=0) as file:
+            content = file.read()
+    except OSError as error:
+        raise InputError(f"{path}: cannot read the image ({error.strerror}).") from error
+    grey = None
+    if content.startswith(JPEG_START) and content.endswith(JPEG_END):
+        factor = max((f for f in JPEG_REDUCTIONS if f * side <= min(size)), default=1)
+        grey = cv2.imdecode(_content(content), JPEG_REDUCTIONS[factor])  # upright
+    if grey is None:
+        factor = 1
+        grey = cv2.cvtColor(read_for_size(path, 2 * side)[0], cv2.COLOR_RGB2GRAY)
+        size = grey.shape[1], grey.shape[0]
+    # A reduced JPEG's last row and column may be partly padding.
+    width = min(size[0] / factor, grey.shape[1])
+    height = min(size[1] / factor, grey.shape[0])
+    # Pillow resizes in whole numbers, and so gives the same on every machine.
+    image = Image.frombuffer("L", grey.shape[::-1], grey, "raw", "L", 0, 1)
+    thumbnail = image.resize((side, side), Image.Resampling.BILINEAR, (0, 0, width, height))
+    return np.frombuffer(thumbnail.tobytes(), np.uint8).reshape(side, side)
 
 
 def from_pillow(image: Image.Image) -> Array:

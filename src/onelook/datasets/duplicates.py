@@ -1,0 +1,290 @@
+"""Find images that show the same picture: copies, resized copies and neighbouring video frames.
+
+Each image is reduced to a signature: the low frequencies of a small grey thumbnail, weighted so
+that edges count and smooth shading does not, and scaled to one length. The similarity of two
+images is the dot product of their signatures, from -1 to 1. All of it is done in whole numbers,
+so that every machine finds the same duplicates.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from onelook.datasets.dataset import Dataset, Sample
+from onelook.errors import InputError
+from onelook.io.images import read_header, read_thumbnail
+from onelook.io.reading import fingerprint
+from onelook.machine import cores
+from onelook.parallel import ordered_map
+from onelook.structures.boxes import Array
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+SIMILAR = 0.93  # from this similarity on, two images are near-duplicates
+SIMILAR_NEIGHBOURS = 0.8  # the same, for files whose names follow each other
+THUMBNAIL_SIDE = 24
+FREQUENCIES = 12  # along each axis
+LENGTH = 1024  # of a signature; small enough for float32 to hold every dot product exactly
+SHADING_WINDOW = 0.12
+BLOCK = 512  # signatures that are compared in one matrix product
+QUICK_BYTES = 128 << 20  # of image files that `overlap_notes` decodes
+
+NO_MATCH = -1
+
+
+class Signatures(NamedTuple):
+    """What is compared of N images. The row of an unreadable image is zero, and matches nothing."""
+
+    vectors: Array  # (N, FREQUENCIES ** 2) float32
+    # (N,) from -1 to 1: how much brighter the top is than the bottom. Near-duplicates differ by
+    # less than SHADING_WINDOW, so sorting by it spares most comparisons.
+    shading: Array
+
+    @classmethod
+    def of(cls, thumbnails: Sequence[Array | None]) -> "Signatures":
+        """Compute the signatures of grey thumbnails. None stands for an unreadable image."""
+        vectors = np.zeros((len(thumbnails), FREQUENCIES**2), np.float32)
+        shading = np.zeros(len(thumbnails))
+        readable = [row for row, thumbnail in enumerate(thumbnails) if thumbnail is not None]
+        for rows in _chunks(readable, BLOCK):
+            pixels = np.array([thumbnails[row] for row in rows], float)
+            vectors[rows], shading[rows] = _describe(pixels)
+        return cls(vectors, shading)
+
+    def take(self, rows: Array | slice) -> "Signatures":
+        return Signatures(self.vectors[rows], self.shading[rows])
+
+
+def have_near_duplicates(images: Sequence[Path], others: Sequence[Path]) -> list[bool]:
+    """Tell for each of `images` whether one of `others` shows the same picture.
+
+    A copy is found across a change of size, format, compression or brightness, but not across a
+    flip or a crop of more than a few percent. An unreadable image has no duplicate.
+    """
+
+    def thumbnail(path: Path) -> Array | None:
+        with suppress(InputError):
+            return read_thumbnail(path, read_header(path).size, THUMBNAIL_SIDE)
+        return None
+
+    ours = Signatures.of(map_in_threads(thumbnail, images))
+    theirs = Signatures.of(map_in_threads(thumbnail, others))
+    return (best_matches(ours, theirs) != NO_MATCH).tolist()
+
+
+def overlap_notes(dataset: Dataset) -> list[str]:
+    """Say whether val shares images with train: by path, as copies or as near-duplicates.
+
+    Paths and exact copies are always compared in full. To keep the start of training quick, a
+    large set is searched for near-duplicates only in part, and a note says so.
+    """
+    train = dataset.splits.get("train", [])
+    val = dataset.splits.get("val", [])
+    if dataset.is_held_out or not train or not val:  # the hold-out has its own notes
+        return []
+    size_of = {sample.path: _file_size(sample.path) for sample in [*train, *val]}
+    twin_of = _exact_copies(val, train, size_of)
+
+    unmatched = [sample for sample in val if sample.path not in twin_of]
+    val_part = _spread(unmatched, size_of, QUICK_BYTES // 2)
+    val_bytes = sum(size_of[sample.path] for sample in val_part)
+    train_part = _spread(train, size_of, QUICK_BYTES - val_bytes) if val_part else train
+    if val_part:
+        matches = best_matches(read_signatures(val_part), read_signatures(train_part))
+        for sample, match in zip(val_part, matches, strict=True):
+            if match != NO_MATCH:
+                twin_of[sample.path] = train_part[match].path
+
+    notes = []
+    if twin_of:
+        example, twin = next(iter(twin_of.items()))
+        likeness = "is in both" if example == twin else f"looks the same as {twin}"
+        notes.append(
+            f"{len(twin_of)} of the {len(val)} val images are also in train, or have a "
+            f"near-duplicate there, which flatters the scores. For example, {example} {likeness}. "
+            "`onelook check` lists them all."
+        )
+    if len(val_part) < len(unmatched) or len(train_part) < len(train):
+        notes.append(
+            "Only a part of this large data set was searched for look-alike images across its "
+            "splits. `onelook check` searches all of it."
+        )
+    return notes
+
+
+def read_signatures(samples: Sequence[Sample]) -> Signatures:
+    """Decode the images, on every core, and compute their signatures."""
+
+    def thumbnail(sample: Sample) -> Array | None:
+        with suppress(InputError):
+            return read_thumbnail(sample.path, (sample.width, sample.height), THUMBNAIL_SIDE)
+        return None
+
+    return Signatures.of(map_in_threads(thumbnail, samples))
+
+
+def best_matches(queries: Signatures, known: Signatures) -> Array:
+    """Return for each query the row of its closest near-duplicate in `known`, or NO_MATCH."""
+    matches = np.full(len(queries.vectors), NO_MATCH)
+    for rows, columns, products in _compare(queries, known):
+        is_match = products.max(axis=1) >= SIMILAR * LENGTH**2
+        matches[rows[is_match]] = columns[products[is_match].argmax(axis=1)]
+    return matches
+
+
+class Groups:
+    """A partition of N items, which starts with each in a group of its own."""
+
+    def __init__(self, count: int) -> None:
+        self.group_of = np.arange(count)
+        self._members = {item: [item] for item in range(count)}
+
+    def join(self, items: Array | list[int]) -> None:
+        """Merge the groups of these items."""
+        groups = np.unique(self.group_of[items]).tolist()
+        largest = max(groups, key=lambda group: len(self._members[group]))
+        for group in groups:
+            if group != largest:
+                moved = self._members.pop(group)
+                self.group_of[moved] = largest
+                self._members[largest] += moved
+
+    def members(self) -> list[list[int]]:
+        """List each group's items, all in ascending order."""
+        return sorted(sorted(items) for items in self._members.values())
+
+
+def group_near_duplicates(signatures: Signatures, paths: Sequence[Path]) -> Groups:
+    """Group the images so that near-duplicates, and chains of them, share a group."""
+    groups = Groups(len(paths))
+    for rows, columns, products in _compare(signatures, signatures, each_pair_once=True):
+        is_similar = products >= SIMILAR * LENGTH**2
+        for position in np.flatnonzero(is_similar.sum(axis=1) > 1):  # one match is the image itself
+            row = rows[position]
+            similar = columns[is_similar[position]]
+            strangers = similar[groups.group_of[similar] != groups.group_of[row]]
+            if len(strangers):
+                groups.join(np.append(strangers, row))
+
+    # Between two frames of a video, more may move than a chance likeness elsewhere would allow.
+    order = natural_order(paths)
+    vectors = signatures.vectors[order]
+    products = np.einsum("ij,ij->i", vectors[:-1], vectors[1:])
+    for position in np.flatnonzero(products >= SIMILAR_NEIGHBOURS * LENGTH**2):
+        groups.join(order[position : position + 2])
+    return groups
+
+
+def natural_order(paths: Sequence[Path]) -> list[int]:
+    """Return the indices that sort the paths, with `frame9` before `frame10`."""
+    keys = [re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()) for path in paths]
+    return sorted(range(len(paths)), key=keys.__getitem__)
+
+
+def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Apply a quick function to many items, on every core."""
+
+    def map_chunk(chunk: Sequence[Item]) -> list[Result]:
+        return [function(item) for item in chunk]
+
+    chunks = ordered_map(map_chunk, _chunks(items, 64), cores())
+    return [result for chunk in chunks for result in chunk]
+
+
+def _describe(thumbnails: Array) -> tuple[Array, Array]:
+    """Compute the vectors and the shading of (N, side, side) thumbnails."""
+    frequency = np.arange(FREQUENCIES)
+    centres = (np.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE
+    cosines = np.round(16 * np.cos(np.pi * frequency[:, None] * centres))
+    brightness = thumbnails.mean(axis=(1, 2), keepdims=True).round()
+    spectra = np.round(cosines @ (thumbnails - brightness) @ cosines.T / 16)
+    spectra[:, 0, 0] = 0
+    shading = spectra[:, 1, 0] / _lengths(spectra.reshape(len(spectra), -1))
+
+    # A photo's spectrum falls with frequency. Undoing that keeps all skies from looking alike.
+    weights = np.round(np.hypot(frequency[:, None], frequency))
+    vectors = (spectra * weights).reshape(len(spectra), -1)
+    # A blank image has no edges, and matches only blank images of its own brightness.
+    blank = np.flatnonzero(~vectors.any(axis=1))
+    vectors[blank, brightness.ravel()[blank].astype(int) * FREQUENCIES**2 // 256] = 1
+    return np.round(LENGTH * vectors / _lengths(vectors)[:, None]), shading
+
+
+def _lengths(vectors: Array) -> Array:
+    return np.sqrt(np.maximum((vectors**2).sum(axis=1), 1))
+
+
+def _compare(
+    queries: Signatures, known: Signatures, each_pair_once: bool = False
+) -> Iterator[tuple[Array, Array, Array]]:
+    """Yield blocks of query rows, the known rows of similar shading, and their dot products."""
+    known_order = np.argsort(known.shading, kind="stable")
+    known = known.take(known_order)
+    query_order = np.argsort(queries.shading, kind="stable")
+    for first in range(0, len(query_order), BLOCK):
+        rows = query_order[first : first + BLOCK]
+        window = queries.shading[rows[[0, -1]]] + (-SHADING_WINDOW, SHADING_WINDOW)
+        start, stop = np.searchsorted(known.shading, window)
+        if each_pair_once:
+            start = first
+        if start < stop:
+            products = queries.vectors[rows] @ known.vectors[start:stop].T
+            yield rows, known_order[start:stop], products
+
+
+def _exact_copies(
+    val: Sequence[Sample], train: Sequence[Sample], size_of: dict[Path, int]
+) -> dict[Path, Path]:
+    """Map each val image that is also in train, by path or byte for byte, to its twin there."""
+    train_paths = dict.fromkeys(sample.path for sample in train)
+    twin_of = {sample.path: sample.path for sample in val if sample.path in train_paths}
+    others = [sample.path for sample in val if sample.path not in train_paths]
+
+    # Each test is dearer than the one before, and is put only to the files that passed that.
+    candidates = list(train_paths)
+    for key in (size_of.__getitem__, _middle_bytes, _content_hash):
+        key_of = {path: key(path) for path in [*others, *candidates]}
+        shared = {key_of[path] for path in others} & {key_of[path] for path in candidates}
+        others = [path for path in others if key_of[path] in shared]
+        candidates = [path for path in candidates if key_of[path] in shared]
+    original = {key_of[path]: path for path in candidates}
+    return twin_of | {path: original[key_of[path]] for path in others}
+
+
+def _file_size(path: Path) -> int:
+    with suppress(OSError):
+        return os.path.getsize(path)
+    return 0
+
+
+def _middle_bytes(path: Path) -> object:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        size = file.seek(0, os.SEEK_END)
+        file.seek(size // 2)
+        return size, file.read(64)
+    return path  # an unreadable file equals no other
+
+
+def _content_hash(path: Path) -> object:
+    with suppress(InputError):
+        return fingerprint(path)
+    return path
+
+
+def _spread(samples: Sequence[Sample], size_of: dict[Path, int], budget: int) -> Sequence[Sample]:
+    """Choose evenly spaced samples whose files have about `budget` bytes together."""
+    total = sum(size_of[sample.path] for sample in samples)
+    if total <= budget:
+        return samples
+    count = max(1, len(samples) * budget // total)
+    return [samples[index * len(samples) // count] for index in range(count)]
+
+
+def _chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
