@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import FIXTURES
 from hypothesis import HealthCheck, settings
+from PIL import Image, ImageDraw
 
 import onelook
 from onelook.datasets.shapes import write_shapes
@@ -43,13 +45,35 @@ def checkpoint(shared):
 
 
 @pytest.fixture(scope="session")
-def photo(shared):
+def smear(shared):
+    """A photo of what `checkpoint` detects."""
     return shared / "datasets/bccd/JPEGImages/BloodImage_00007.jpg"
 
 
 @pytest.fixture(scope="session")
-def detector(checkpoint):
-    return onelook.Detector(checkpoint, device="cpu")
+def weights():
+    """A small model that finds circles, squares and triangles at imgsz 160."""
+    return FIXTURES / "shapes.safetensors"
+
+
+@pytest.fixture(scope="session")
+def detector(weights):
+    return onelook.Detector(weights, device="cpu")
+
+
+@pytest.fixture(scope="session")
+def photo(tmp_path_factory):
+    """A 640x480 JPEG with two circles, two squares and a triangle."""
+    image = Image.new("RGB", (640, 480), (40, 50, 60))
+    pen = ImageDraw.Draw(image)
+    pen.ellipse((30, 30, 190, 190), (255, 120, 90))
+    pen.ellipse((470, 290, 610, 430), (110, 255, 140))
+    pen.rectangle((250, 50, 370, 170), (120, 150, 255))
+    pen.rectangle((60, 290, 200, 430), (255, 240, 100))
+    pen.polygon([(330, 260), (420, 416), (240, 416)], (250, 130, 255))
+    path = tmp_path_factory.mktemp("photo") / "photo.jpg"
+    image.save(path, quality=95)
+    return path
 
 
 @pytest.fixture(scope="session")

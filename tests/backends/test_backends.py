@@ -13,7 +13,7 @@ from onelook.backends.choose import open_backend
 from onelook.backends.onnx_builder import Graph
 from onelook.backends.pytorch import TorchBackend
 from onelook.io import cache
-from onelook.models.metadata import Metadata
+from onelook.models.spec import Metadata
 from onelook.weights.files import load_model, save_model
 
 WEIGHTS = FIXTURES / "run-v1/best.safetensors"

@@ -9,11 +9,12 @@ from helpers import FIXTURES, assert_alike, write
 from onelook import Detector, InputError, export_model
 from onelook.backends.runtimes import import_onnxruntime
 from onelook.export import exporter
-from onelook.models.metadata import Metadata
+from onelook.models.spec import Metadata
 from onelook.models.spec import Architecture
 from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import from_centres
-from onelook.weights.files import Model, save_model
+from onelook.models.yolov8 import YOLOv8
+from onelook.weights.files import save_model
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +93,7 @@ def test_other_blocks_and_odd_names(tmp_path, block):
     for format in ("onnx", "openvino"):
         assert (
             tuple(Detector(export_model(tmp_path / "a.safetensors", format=format).path).names)
-            == model.metadata.names
+            == model.spec.names
         )
 
 

@@ -14,7 +14,7 @@ from onelook.losses.assigner import Targets, assign
 from onelook.losses.detection import classification_loss, detection_loss
 from onelook.losses.iou import ciou
 from onelook.losses.settings import LossSettings
-from onelook.models.decoding import decode_boxes, make_anchors
+from onelook.models.head import decode_boxes, make_anchors
 
 
 def targets_of(image, class_id, xyxy, padding=0):
@@ -191,7 +191,7 @@ def test_5000_boxes_in_one_image_all_learn_within_a_gigabyte():
 import resource, torch
 from onelook.losses.assigner import Targets, assign
 from onelook.losses.settings import LossSettings
-from onelook.models.decoding import make_anchors
+from onelook.models.head import make_anchors
 anchors = make_anchors(640, 640)
 predicted = (anchors.points.repeat(1, 2) + torch.tensor([-3, -3, 3, 3])).expand(16, -1, -1)
 targets = Targets(torch.full((5000,), 3), torch.zeros(5000).long(), predicted[0, :5000], torch.ones(5000).bool())

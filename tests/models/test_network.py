@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from onelook.models.decoding import decode_boxes, make_anchors
+from onelook.models.head import decode_boxes, make_anchors
 from onelook.models.spec import SCALES, Architecture
 from onelook.models.yolov8 import YOLOv8
 from onelook.weights.files import load_model

@@ -9,7 +9,7 @@ from onelook import load_dataset
 from onelook.augment.catalogue import Catalogue
 from onelook.backends.cuda_graph import CudaGraph
 from onelook.backends.pytorch import TorchBackend
-from onelook.models.metadata import Metadata
+from onelook.models.spec import Metadata
 from onelook.models.spec import Architecture
 from onelook.models.yolov8 import YOLOv8
 from onelook.training.batches import Batches, bucket
@@ -18,7 +18,7 @@ from onelook.training.pool import ImagePool
 from onelook.training.settings import Settings
 from onelook.training.state import FlatState
 from onelook.training.step import Step
-from onelook.weights.files import Model
+from onelook.models.yolov8 import YOLOv8
 
 CPU, RATES = torch.device("cpu"), torch.tensor([0.01, 0.01, 0.9, 1, 0.1])
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")

@@ -13,10 +13,11 @@ from torch import nn
 
 from onelook import InputError
 from onelook.io import limits
-from onelook.models.metadata import Metadata
+from onelook.models.spec import Metadata
 from onelook.models.spec import SCALES, Architecture
 from onelook.models.yolov8 import YOLOv8
-from onelook.weights.files import Model, load_model, save_model
+from onelook.models.yolov8 import YOLOv8
+from onelook.weights.files import load_model, save_model
 from onelook.weights.ultralytics import LAYERS
 
 THEIR_NAMES = {

@@ -19,7 +19,7 @@ from onelook.backends.sparse import GRAPH_VERSION, SparseBackend
 from onelook.errors import InputError, require
 from onelook.io.cache import cached
 from onelook.io.reading import fingerprint
-from onelook.models.metadata import Metadata
+from onelook.models.spec import Metadata
 from onelook.weights.hub import WEIGHT_SUFFIXES
 
 CPU_ENGINES = ("openvino", "onnxruntime")
@@ -89,9 +89,7 @@ def _sparse_graph(path: Path) -> tuple[str, Source, Metadata]:
             fingerprint(path) == weights,
             f"{path}: the file changed while it was being read. Try again.",
         )
-        return sparse_graph(model), json.dumps(
-            [model.metadata.names, model.metadata.imgsz]
-        ).encode()
+        return sparse_graph(model), json.dumps([model.spec.names, model.spec.imgsz]).encode()
 
     def graph() -> bytes:
         return cached(f"{key} graph", lambda: convert()[0])

@@ -8,15 +8,15 @@ from onelook.backends.cuda_graph import CudaGraph
 from onelook.backends.protocol import Candidates
 from onelook.backends.pytorch import TorchBackend, survivors
 from onelook.errors import needs_extra
+from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import Array
-from onelook.weights.files import Model
 
 MOST_GRAPHS = 16
 
 
 class CudaBackend(TorchBackend):
     def __init__(
-        self, model: Model, device: torch.device, dtype: torch.dtype, triton: bool
+        self, model: YOLOv8, device: torch.device, dtype: torch.dtype, triton: bool
     ) -> None:
         super().__init__(model, device, dtype)
         self.name = "triton" if triton else "cuda"

@@ -12,7 +12,7 @@ from onelook.backends.sessions import Session, model_errors
 from onelook.errors import InputError, require
 from onelook.io import limits
 from onelook.io.reading import read_bytes, read_yaml
-from onelook.models.metadata import Metadata
+from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array, from_centres
 
 
@@ -74,9 +74,7 @@ def onnx_signature(path: Path) -> Signature:
         raise InputError(f"{path}: cannot read it as ONNX. It is damaged or cut short.") from error
     external = any(constant.external_data for constant in model.graph.initializer)
     require(not external, f"{path}: its weights are in another file. Export it as a single file.")
-    metadata = Metadata.from_strings(
-        {entry.key: entry.value for entry in model.metadata_props}, path
-    )
+    metadata = Metadata.from_strings({entry.key: entry.value for entry in model.metadata_props}, path)
     return Signature(metadata, [max(0, side.dim_value) for side in tensor.shape.dim], dtype)
 
 

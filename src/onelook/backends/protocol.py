@@ -1,16 +1,10 @@
 """What every engine offers. Resizing, suppression and mapping back are not here: all engines share them."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from onelook.models.metadata import Metadata
+from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
-
-
-class Candidates(NamedTuple):
-    """K of one image's anchors, in the input's pixels."""
-
-    xyxy: Array  # (K, 4) float32
-    scores: Array  # (K, C) float32
+from onelook.structures.candidates import Candidates
 
 
 class Backend(Protocol):

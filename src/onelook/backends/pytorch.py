@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from onelook.backends.protocol import Candidates
-from onelook.models.decoding import decode_boxes, make_anchors
+from onelook.models.spec import Metadata
+from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import Array
-from onelook.weights.files import Model
 
 
 class TorchBackend:
@@ -15,19 +15,17 @@ class TorchBackend:
     workers = 2  # one batch runs while the last is suppressed
 
     def __init__(
-        self, model: Model, device: torch.device, dtype: torch.dtype = torch.float32
+        self, model: YOLOv8, device: torch.device, dtype: torch.dtype = torch.float32
     ) -> None:
-        self.metadata, self.batch = model.metadata, 4 if device.type == "cpu" else 16
+        self.metadata: Metadata = model.spec
+        self.batch = 4 if device.type == "cpu" else 16
         self._device, self._dtype = device, dtype
-        self._network = (
-            model.network.folded().to(device, dtype).to(memory_format=torch.channels_last)
-        )
+        self._network = model.fused().to(device, dtype).to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """(B, H, W, 3) uint8 -> boxes (B, A, 4) and scores (B, A, C). Static shapes, and no host reads."""
-        box_logits, class_logits = self._network((images.permute(0, 3, 1, 2) / 255).to(self._dtype))
-        anchors = make_anchors(images.shape[1], images.shape[2], images.device)
-        return decode_boxes(box_logits, anchors), class_logits.float().sigmoid()
+        output = self._network((images.permute(0, 3, 1, 2) / 255).to(self._dtype))
+        return output.boxes(), output.scores()
 
     @torch.inference_mode()
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:

@@ -6,14 +6,12 @@ import numpy as np
 
 from onelook.backends.protocol import Candidates
 from onelook.backends.sessions import Session
-from onelook.models.metadata import REG_MAX, STRIDES, Metadata
+from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
 
 GRAPH_VERSION = (
     1  # of that graph's inputs and outputs; part of the cache key and of exported folders
 )
-STRIDE_OF_LEVEL = np.array(STRIDES)
-MOMENTS = np.array([(1, distance) for distance in range(REG_MAX)], np.float32)
 OUTWARD = np.array([-1, -1, 1, 1], np.float32)
 
 
@@ -24,6 +22,7 @@ class SparseBackend:
     def __init__(self, session: Session, metadata: Metadata) -> None:
         self._session, self.metadata = session, metadata
         self.name, self.workers = session.name, session.workers
+        self._moments = np.array([(1, distance) for distance in range(16)], np.float32)
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
         return [
@@ -33,10 +32,11 @@ class SparseBackend:
 
     def _decode(self, outputs: list[Array], width: int) -> Candidates:
         cells, box_logits, class_logits = (np.concatenate(outputs[start::3]) for start in range(3))
-        strides = STRIDE_OF_LEVEL.repeat([len(level) for level in outputs[0::3]])
+        strides = np.repeat(self.metadata.strides, [len(level) for level in outputs[0::3]])
         rows, columns = np.divmod(cells, width // strides)
+        reg_max = len(self._moments)
         moments = (
-            np.exp(box_logits.clip(-80, 80)).reshape(-1, REG_MAX) @ MOMENTS
+            np.exp(box_logits.clip(-80, 80)).reshape(-1, reg_max) @ self._moments
         )  # softmax, not yet normalised
         xyxy = (moments[:, 1] / moments[:, 0]).reshape(-1, 4) * OUTWARD + 0.5
         xyxy[:, 0::2] += columns[:, None]

@@ -10,18 +10,17 @@ from torch import nn
 
 from onelook.backends.onnx_builder import Graph
 from onelook.models.head import Branch
-from onelook.models.metadata import REG_MAX, STRIDES
-from onelook.weights.files import Model
+from onelook.models.yolov8 import YOLOv8
 
 BORDER = [0, 1, 1, 0, 0, 1, 1, 0]  # one cell around a (1, H, W, channels) map
 
 
-def sparse_graph(model: Model) -> bytes:
+def sparse_graph(model: YOLOv8) -> bytes:
     """`image` (1, H, W, 3) uint8 and `threshold` (1,), a logit -> three outputs for each level, on its K survivors:
 
     their cells (K,), counted row by row; box logits (K, 4R); class logits (K, C).
     """
-    graph, network = Graph(), model.network.folded()
+    graph, network = Graph(), model.fused()
     image = graph.input("image", np.uint8, (1, "height", "width", 3))
     threshold = graph.input("threshold", np.float32, (1,))
     # The first convolution takes over the scaling, and reads pixels in pairs: (H, W / 2, 6) is the same memory
@@ -40,7 +39,7 @@ def sparse_graph(model: Model) -> bytes:
     levels = graph.module(network.neck, *graph.module(network.backbone, first))
 
     for stride, level, box, cls in zip(
-        STRIDES, levels, network.head.box, network.head.cls, strict=True
+        model.spec.strides, levels, network.head.box, network.head.cls, strict=True
     ):
         class_logits = _channels_last(graph, graph.module(cls, level))
         passes = graph.op(
@@ -48,14 +47,14 @@ def sparse_graph(model: Model) -> bytes:
         )  # (1, H, W, 1)
         assert isinstance(box, Branch)
         box_logits = _box_branch(graph, box, _channels_last(graph, level), passes)
-        classes = len(model.metadata.names)
+        classes = len(model.spec.names)
         anchors = graph.op("Reshape", graph.op("NonZero", graph.op("Reshape", passes, [-1])), [-1])
         class_logits = graph.op("Gather", graph.op("Reshape", class_logits, [-1, classes]), anchors)
         count = f"survivors{stride}"
         graph.output(f"anchors{stride}", graph.op("Identity", anchors), np.int64, (count,))
-        graph.output(f"box{stride}", box_logits, np.float32, (count, 4 * REG_MAX))
+        graph.output(f"box{stride}", box_logits, np.float32, (count, 4 * model.spec.reg_max))
         graph.output(f"class{stride}", class_logits, np.float32, (count, classes))
-    return graph.serialise(model.metadata.to_strings())
+    return graph.serialise(model.spec.to_strings())
 
 
 def _box_branch(graph: Graph, branch: Branch, features: str, passes: str) -> str:

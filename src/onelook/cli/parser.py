@@ -1,7 +1,6 @@
 """The commands and their options. This imports only settings, so that `--help` answers at once."""
 
 import argparse
-from dataclasses import fields
 from typing import Any, NoReturn
 
 from onelook import __version__
@@ -10,7 +9,7 @@ from onelook.errors import InputError
 from onelook.export.settings import ExportSettings
 from onelook.inference.settings import EngineSettings, FilterSettings
 from onelook.losses.settings import LossSettings
-from onelook.options import kind_of
+from onelook.options import options_of
 from onelook.training.settings import Optimisation, RunSettings, Shape
 
 DATA = "a data set's folder, its data.yaml or its COCO JSON file"
@@ -116,9 +115,9 @@ def make_parser() -> Parser:
 
 
 def _add_settings(parser: Any, group: Any, show_defaults: bool = True) -> None:
-    for setting in fields(group):
-        kind, choices = kind_of(setting)
-        text = setting.metadata["help"].replace("%", "%%")
+    for setting in options_of(group):
+        kind, choices = setting.type, setting.choices
+        text = setting.help.replace("%", "%%")
         if show_defaults and setting.default is not None and setting.default is not False:
             text += f" (default: {setting.default})"
         flag = "--" + setting.name.replace("_", "-")

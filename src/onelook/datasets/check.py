@@ -12,9 +12,9 @@ from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.load import Data, load_dataset
 from onelook.errors import InputError
 from onelook.io.images import read_for_size
+from onelook.io.limits import check_imgsz
 from onelook.io.reading import fingerprint
 from onelook.machine import cores
-from onelook.models.metadata import check_imgsz
 from onelook.parallel import ordered_map
 from onelook.structures.boxes import Array, sides
 

@@ -12,8 +12,8 @@ from onelook.datasets.dataset import Dataset
 from onelook.errors import InputError, require
 from onelook.evaluation.coco import coco_metrics
 from onelook.evaluation.result import Evaluation
-from onelook.models.metadata import match_names
 from onelook.structures.detections import Detections
+from onelook.structures.names import match_names
 
 EVALUATION_CONF = 0.001
 COCO_MOST = 100  # detections of one class in one image that COCO reads

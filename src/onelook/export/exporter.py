@@ -20,10 +20,11 @@ from onelook.export.verify import require_same_answers
 from onelook.inference.detector import Detector
 from onelook.io.images import read_for_size
 from onelook.io.writing import make_output_folder, unused_name
+from onelook.models.yolov8 import YOLOv8
 from onelook.options import build, refuse_unknown
 from onelook.structures.boxes import Array
 from onelook.structures.letterbox import Letterbox, round_up
-from onelook.weights.files import Model, load_model
+from onelook.weights.files import load_model
 from onelook.weights.hub import PUBLISHED, find_weights
 
 CALIBRATION_IMAGES = 200
@@ -57,10 +58,8 @@ def export_model(
     weights = find_weights(model)
     path = _destination(Path(weights.name) if model in PUBLISHED else weights, out, settings.format)
     source = load_model(weights)
-    source = source._replace(
-        metadata=replace(source.metadata, imgsz=settings.imgsz or source.metadata.imgsz)
-    )
-    side = round_up(source.metadata.imgsz)
+    source.spec = replace(source.spec, imgsz=settings.imgsz or source.spec.imgsz)
+    side = round_up(source.spec.imgsz)
     size = (side, side) if settings.static else None
 
     with tempfile.TemporaryDirectory(
@@ -73,7 +72,7 @@ def export_model(
         except OSError as error:
             raise InputError(f"{path}: cannot write it ({error.strerror}).") from error
         if dataset:
-            export = Export(path, *_measure_int8(forms, weights, source.metadata.imgsz, dataset))
+            export = Export(path, *_measure_int8(forms, weights, source.spec.imgsz, dataset))
         else:
             export = Export(path)
             for form in forms:
@@ -86,7 +85,7 @@ def export_model(
 
 def _write(
     path: Path,
-    source: Model,
+    source: YOLOv8,
     settings: ExportSettings,
     size: tuple[int, int] | None,
     int8: Dataset | None,
@@ -97,8 +96,8 @@ def _write(
         path.write_bytes(graph)
         return [path]
     sparse = None if settings.static or settings.nms else sparse_graph(source)
-    calibration = _calibration_images(int8, source.metadata.imgsz, size) if int8 else []
-    write_openvino(path, graph, sparse, source.metadata, calibration)
+    calibration = _calibration_images(int8, source.spec.imgsz, size) if int8 else []
+    write_openvino(path, graph, sparse, source.spec, calibration)
     return [path, path / "model.xml"]
 
 

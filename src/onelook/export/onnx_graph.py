@@ -3,20 +3,19 @@
 import numpy as np
 
 from onelook.backends.onnx_builder import Graph
-from onelook.models.decoding import make_anchors
-from onelook.models.metadata import REG_MAX, STRIDES
-from onelook.weights.files import Model
+from onelook.models.head import make_anchors
+from onelook.models.yolov8 import YOLOv8
 
 
 def standard_graph(
-    model: Model, size: tuple[int, int] | None = None, nms: tuple[float, float] | None = None
+    model: YOLOv8, size: tuple[int, int] | None = None, nms: tuple[float, float] | None = None
 ) -> bytes:
     """`images` (B, 3, H, W) in 0..1 -> `output0` (B, 4 + C, A): centre x, centre y, width, height, then scores.
 
     `size` fixes (width, height), and the batch at 1. With `nms`, a (conf, iou) pair, the output is
     `detections` (N, 7) instead: image index, x1, y1, x2, y2, score, class id.
     """
-    graph, network, classes = Graph(), model.network.folded(), len(model.metadata.names)
+    graph, network, classes = Graph(), model.fused(), len(model.spec.names)
     images = graph.input(
         "images", np.float32, (1, 3, size[1], size[0]) if size else ("batch", 3, "height", "width")
     )
@@ -29,15 +28,24 @@ def standard_graph(
         )
 
     scores = graph.op("Sigmoid", per_anchor(list(network.head.cls), classes))
-    bins = graph.op("Reshape", per_anchor(list(network.head.box), 4 * REG_MAX), [0, 4, REG_MAX, -1])
+    bins = graph.op(
+        "Reshape",
+        per_anchor(list(network.head.box), 4 * model.spec.reg_max),
+        [0, 4, model.spec.reg_max, -1],
+    )
     shares = graph.op("Softmax", graph.op("Transpose", bins, perm=[0, 2, 1, 3]), axis=1)
     expectation = graph.op(
-        "Conv", shares, np.arange(float(REG_MAX)).reshape(1, -1, 1, 1), kernel_shape=[1, 1]
+        "Conv",
+        shares,
+        np.arange(float(model.spec.reg_max)).reshape(1, -1, 1, 1),
+        kernel_shape=[1, 1],
     )
     if size:
-        points, strides = (tensor.T[None] for tensor in make_anchors(size[1], size[0]))
+        points, strides = (
+            tensor.T[None] for tensor in make_anchors(size[1], size[0], model.spec.strides)
+        )
     else:
-        points, strides = _anchors(graph, levels)  # type: ignore[assignment]
+        points, strides = _anchors(graph, levels, model.spec.strides)  # type: ignore[assignment]
     before, after = graph.ops(
         2, "Split", graph.op("Mul", graph.op("Reshape", expectation, [0, 4, -1]), strides), axis=1
     )
@@ -51,13 +59,13 @@ def standard_graph(
         output = graph.op("Concat", centres, graph.op("Add", before, after), scores, axis=1)
         shape = (1, 4 + classes, points.shape[2]) if size else ("batch", 4 + classes, "anchors")
         graph.output("output0", output, np.float32, shape)
-    return graph.serialise(model.metadata.to_strings())
+    return graph.serialise(model.spec.to_strings())
 
 
-def _anchors(graph: Graph, levels: list[str]) -> tuple[str, str]:
+def _anchors(graph: Graph, levels: list[str], level_strides: tuple[int, ...]) -> tuple[str, str]:
     """`make_anchors` for a size that is known only at run time: points (1, 2, A) and strides (1, 1, A)."""
     grids = []
-    for level, stride in zip(levels, STRIDES, strict=True):
+    for level, stride in zip(levels, level_strides, strict=True):
         shape = graph.op("Shape", level)
         height, width = graph.op("Gather", shape, 2), graph.op("Gather", shape, 3)
         cell = graph.op("Range", 0, graph.op("Mul", height, width), 1)

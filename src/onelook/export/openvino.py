@@ -15,7 +15,7 @@ from onelook.backends.choose import SPARSE_MODEL
 from onelook.backends.exported import standard_input
 from onelook.backends.runtimes import import_nncf, import_openvino, openvino_core
 from onelook.backends.sparse import sparse_inputs
-from onelook.models.metadata import STRIDES, Metadata
+from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
 
 
@@ -45,7 +45,12 @@ def write_openvino(
                 openvino.save_model(model, folder / path, compress_to_fp16=False)
             except RuntimeError as error:  # it does not say why
                 raise OSError(errno.EIO, "OpenVINO could not save it; is the disk full?") from error
-    entries = {"task": "detect", "stride": STRIDES[-1], "batch": 1, "imgsz": [metadata.imgsz] * 2}
+    entries = {
+        "task": "detect",
+        "stride": metadata.max_stride,
+        "batch": 1,
+        "imgsz": [metadata.imgsz] * 2,
+    }
     text = yaml.safe_dump(
         {**entries, "names": dict(enumerate(metadata.names))}, allow_unicode=True, sort_keys=False
     )

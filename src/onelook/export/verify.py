@@ -11,13 +11,13 @@ from onelook.backends.protocol import Candidates
 from onelook.backends.pytorch import TorchBackend
 from onelook.errors import require
 from onelook.export.settings import ExportSettings
-from onelook.inference.nms import NmsSettings, suppress
+from onelook.inference.nms import NmsSettings, non_max_suppression
+from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import iou
-from onelook.weights.files import Model
 
 
 def require_same_answers(
-    path: Path, source: Model, settings: ExportSettings, size: tuple[int, int] | None
+    path: Path, source: YOLOv8, settings: ExportSettings, size: tuple[int, int] | None
 ) -> None:
     """In float32, on blotches of two shapes, or of the one `size` that a static export takes."""
     engine, reference = (
@@ -49,6 +49,9 @@ def _same_anchors(found: Candidates, wanted: Candidates) -> bool:
 
 def _covers(one: Candidates, other: Candidates, rules: NmsSettings) -> bool:
     """Whether `one` has every object of `other`. Rounding may tip those at a threshold, so both get some slack."""
-    xyxy, scores, _ = suppress(other, rules)
-    overlaps = iou(xyxy[scores > rules.conf + 0.01], suppress(one, rules)[0])
+    kept = non_max_suppression(other, rules)
+    overlaps = iou(
+        other.xyxy[kept.anchors[kept.scores > rules.conf + 0.01]],
+        one.xyxy[non_max_suppression(one, rules).anchors],
+    )
     return bool((overlaps.max(axis=1, initial=0) > rules.iou - 0.01).all())

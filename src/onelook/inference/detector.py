@@ -16,9 +16,9 @@ from onelook.inference.nms import NmsSettings
 from onelook.inference.pipeline import Item, Pipeline
 from onelook.inference.settings import EngineSettings, FilterSettings
 from onelook.inference.sources import Source, expand
-from onelook.models.metadata import match_names
 from onelook.options import build, refuse_unknown
 from onelook.structures.detections import Detections
+from onelook.structures.names import match_names
 from onelook.weights.hub import find_model
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Detector:
             EVALUATION_CONF,
             self._pipeline.rules.iou,
             benchmark.model_classes,
-            per_class=benchmark.most,
+            max_per_class=benchmark.most,
         )
         results = replace(self._pipeline, rules=rules).many(
             sample.path for sample in benchmark.samples

@@ -6,8 +6,8 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
-from onelook.backends.protocol import Candidates
 from onelook.structures.boxes import Array, to_xywh
+from onelook.structures.candidates import Candidates, Kept
 from onelook.structures.matching import overlapping
 
 BLOCK = 400  # boxes
@@ -20,12 +20,13 @@ class NmsSettings:
     classes: Array | None = None  # the only class ids to report
     agnostic: bool = False  # boxes of different classes suppress each other too
     # To evaluate, an anchor offers every class over `conf`, and COCO reads only this many boxes of each.
-    per_class: int | None = None
+    max_per_class: int | None = None
+    max_detections: int | None = None  # in one image, over all classes
 
 
-def suppress(candidates: Candidates, rules: NmsSettings) -> tuple[Array, Array, Array]:
-    """Boxes (N, 4), scores (N,) and class ids (N,), from the highest score down."""
-    if rules.per_class:
+def non_max_suppression(candidates: Candidates, rules: NmsSettings) -> Kept:
+    """Keep one anchor for each object."""
+    if rules.max_per_class:
         anchors, class_ids = np.divmod(
             np.flatnonzero(candidates.scores > rules.conf), candidates.scores.shape[1]
         )
@@ -35,9 +36,16 @@ def suppress(candidates: Candidates, rules: NmsSettings) -> tuple[Array, Array, 
     wanted = scores > rules.conf
     if rules.classes is not None:
         wanted &= np.isin(class_ids, rules.classes)
-    xyxy, scores, class_ids = candidates.xyxy[anchors[wanted]], scores[wanted], class_ids[wanted]
-    kept = grouped_nms(xyxy, scores, class_ids * (not rules.agnostic), rules.iou, rules.per_class)
-    return xyxy[kept], scores[kept], class_ids[kept]
+    anchors, scores, class_ids = anchors[wanted], scores[wanted], class_ids[wanted]
+    kept = grouped_nms(
+        candidates.xyxy[anchors],
+        scores,
+        class_ids * (not rules.agnostic),
+        rules.iou,
+        rules.max_per_class,
+    )
+    kept = kept[: rules.max_detections]
+    return Kept(anchors[kept], class_ids[kept], scores[kept])
 
 
 def grouped_nms(

@@ -10,13 +10,14 @@ import numpy as np
 from onelook.backends.protocol import Backend
 from onelook.errors import InputError
 from onelook.inference.frames import Frame, ImageLike, to_frame
-from onelook.inference.nms import NmsSettings, suppress
+from onelook.inference.nms import NmsSettings, non_max_suppression
 from onelook.inference.tiling import Found, merge_tiles, plan_tiles
 from onelook.machine import cores
 from onelook.parallel import ordered_map
-from onelook.structures.boxes import Array, area
+from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
 from onelook.structures.letterbox import Letterbox
+from onelook.tasks import task_of
 
 Item = (
     ImageLike | Frame | InputError
@@ -90,12 +91,10 @@ class Pipeline:
         for item, candidates in zip(
             batch, self.engine(images, self.rules.conf, bulk=bulk), strict=True
         ):
-            xyxy, scores, class_ids = suppress(candidates, self.rules)
-            xyxy = item.letterbox.restore(xyxy)
-            inside = area(xyxy) > 0  # else it lay in the padding
-            results.append(
-                self._result(item.frame, (xyxy[inside], scores[inside], class_ids[inside]))
-            )
+            kept = non_max_suppression(candidates, self.rules)
+            metadata = self.engine.metadata
+            found = task_of(metadata).decode(candidates, kept, item.letterbox, metadata.names)
+            results.append(self._result(item.frame, (found.xyxy, found.scores, found.class_ids)))
         return results
 
     def _tiled(self, frame: Frame, tile: int) -> Detections:

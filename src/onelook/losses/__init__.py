@@ -1,1 +1,1 @@
-"""From the network's output and the true boxes to one number."""
+"""From the network's output and the ground truth to the loss."""

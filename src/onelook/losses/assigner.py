@@ -1,127 +1,160 @@
 """Task-aligned assignment (TOOD, Feng et al., 2021): which anchors learn which box.
 
-The batch's boxes are one flat list, so the work grows with G x A and never with B x (most boxes) x A.
-On a GPU, no shape depends on a value, and no value is read back to the host.
+The batch's boxes are one flat list, so the work grows with G x A, and not with B x A times the
+boxes of the most crowded image. On a GPU no shape depends on a value, and no value is read back
+to the host.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from onelook.losses.candidates import candidates, searches
-from onelook.losses.iou import ciou
+from onelook.losses.candidates import groups_to_compare, is_candidate
+from onelook.losses.iou import complete_iou
 from onelook.losses.settings import LossSettings
-from onelook.models.decoding import Anchors
+from onelook.models.head import Anchors
+from onelook.models.spec import ModelSpec
 
 
 class Targets(NamedTuple):
-    """The true boxes of a batch, padded to a fixed length."""
+    """The ground truth of a batch as one list, which may be padded to a fixed length."""
 
-    image: Tensor  # (G,) index into the batch
-    class_id: Tensor  # (G,)
-    xyxy: Tensor  # (G, 4)
-    valid: Tensor  # (G,) False on padding
+    image_index: Tensor  # (G,) into the batch
+    class_ids: Tensor  # (G,)
+    xyxy: Tensor  # (G, 4) in pixels of the network's input
+    is_valid: Tensor  # (G,) False on padding
+
+    @classmethod
+    def from_lists(cls, boxes: Sequence[Tensor], class_ids: Sequence[Tensor]) -> "Targets":
+        """Join each image's boxes (N, 4) and class ids (N,)."""
+        xyxy = torch.cat(list(boxes)).float()
+        counts = torch.tensor([len(own) for own in boxes], device=xyxy.device)
+        image_index = torch.repeat_interleave(counts)
+        is_valid = torch.ones_like(image_index, dtype=torch.bool)
+        return cls(image_index, torch.cat(list(class_ids)).long(), xyxy, is_valid)
 
 
 class Assignment(NamedTuple):
-    """One row for each of the G * k claims. Claims on the same anchor agree, and split its weight."""
+    """The positive anchors, in G * k rows: each box's top k.
 
-    anchor: Tensor  # (G * k,) index into the batch's B * A anchors
-    xyxy: Tensor  # (G * k, 4) the box that this anchor has to predict
-    weight: (
-        Tensor  # (G * k,) sums, over an anchor's claims, to its target score; 0 for an empty claim
-    )
+    The number of rows is fixed, so some are not positives, and have the weight 0. An anchor that
+    several boxes selected is in several rows. Those name the same box, and share its weight.
+    """
+
+    anchor_index: Tensor  # (G * k,) into the batch's B * A anchors
+    gt_index: Tensor  # (G * k,) into the targets: the box that this anchor has to predict
+    weight: Tensor  # (G * k,) an anchor's rows sum to its target score
     target_scores: Tensor  # (B, A, C)
 
 
-@torch.no_grad()
-def assign(
-    scores: Tensor, predicted: Tensor, grid: Anchors, targets: Targets, settings: LossSettings
-) -> Assignment:
-    """`scores` is (B, A, C) and `predicted` is (B, A, 4), both float32."""
-    batch, anchors, classes = scores.shape
-    # A first prediction barely overlaps an object of 4 px, which would then get no weight, and never be learned.
-    predicted, widened = _widened(predicted, settings.tiny), _widened(targets.xyxy, settings.tiny)
-    claimed, holds, most_overlapping = _claim(
-        scores, predicted, grid, targets._replace(xyxy=widened), settings
-    )
-    claimant = (
-        torch.arange(len(claimed), device=claimed.device)[:, None].expand_as(claimed).flatten()
-    )
-    anchor, holds = claimed.flatten(), holds.flatten()
-
-    # An anchor that several boxes claim goes to the box that its prediction overlaps most.
-    claims = holds.new_zeros(batch * anchors).index_add_(0, anchor, holds)[anchor]
-    owner = torch.where(claims > 1, most_overlapping[anchor], claimant)
-    xyxy, score_index = targets.xyxy[owner], anchor * classes + targets.class_id[owner]
-    overlap = ciou(widened[owner], predicted.flatten(0, 1)[anchor]).clamp(min=0) * holds
-    alignment = _alignment(scores.flatten()[score_index], overlap, settings) * holds
-
-    # A box's best-aligned anchor gets the box's best overlap as its target, and the others get less.
-    def best_of_owner(values: Tensor) -> Tensor:
-        return values.new_zeros(len(claimed)).scatter_reduce_(0, owner, values, "amax")[owner]
-
-    quality = alignment * best_of_owner(overlap) / (best_of_owner(alignment) + 1e-9)
-    target_scores = (
-        torch.zeros_like(scores).flatten().scatter_reduce_(0, score_index, quality, "amax")
-    )
-    return Assignment(
-        anchor, xyxy, quality / claims.clamp(min=1), target_scores.view(batch, anchors, classes)
-    )
+class TopK(NamedTuple):
+    anchor_index: Tensor  # (G, k) into the batch's B * A anchors
+    is_positive: Tensor  # (G, k) 1 or 0; a box may have fewer than k usable candidates
+    best_gt_index: Tensor  # (B * A,) the box with which each anchor has its highest IoU
 
 
-def _claim(
-    scores: Tensor, predicted: Tensor, grid: Anchors, targets: Targets, settings: LossSettings
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Each box claims its k best-aligned candidates.
+@dataclass(frozen=True)
+class TaskAlignedAssigner:
+    """Match each ground-truth box to the anchors that already predict it best."""
 
-    Returns the claimed anchors (G, k); whether each claim holds, as 1 or 0 (G, k); and for every anchor in
-    the batch, the box that it overlaps most among those it is a candidate for (B * A,).
-    """
-    batch, anchors = scores.shape[:2]
-    count = len(targets.xyxy)
-    planes = predicted.permute(
-        2, 0, 1
-    ).contiguous()  # (4, B, A): arithmetic on whole rows vectorises
-    claimed, holds = (
-        targets.image.new_zeros(count, settings.topk),
-        scores.new_zeros(count, settings.topk),
-    )
-    highest, whose = scores.new_zeros(2, batch, anchors)  # box numbers are exact in float32
-    for rows, near in searches(grid, targets.xyxy):
-        image, class_id, xyxy, valid = (column[rows] for column in targets)
-        nearby = Anchors(grid.points[near], grid.strides[near])
-        candidate = candidates(nearby, xyxy, settings.reach) & valid[:, None]  # (rows, near)
-        overlap = (
-            ciou(xyxy[:, None], planes[..., near][:, image].permute(1, 2, 0)).clamp(min=0)
-            * candidate
-        )
-        alignment = (
-            _alignment(scores[image[:, None], near, class_id[:, None]], overlap, settings)
-            * candidate
-        )
-        k = min(settings.topk, len(near))
-        best = alignment.topk(k, dim=1)
-        claimed[rows, :k] = image[:, None] * anchors + near[best.indices]
-        holds[rows, :k] = (best.values > 0).float()
+    spec: ModelSpec
+    settings: LossSettings
 
-        # Ties go to the first box, within a group and between groups.
-        own_image, before = image[:, None].expand_as(overlap), highest[:, near]
-        raised = before.scatter_reduce(0, own_image, overlap, "amax")
-        leaders = torch.where(overlap == raised[image], rows[:, None].float(), count)
-        earlier = torch.where(raised > before, count, whose[:, near])
-        highest[:, near], whose[:, near] = (
-            raised,
-            earlier.scatter_reduce_(0, own_image, leaders, "amin"),
-        )
-    return claimed, holds, whose.flatten().long()
+    @torch.no_grad()
+    def __call__(
+        self, scores: Tensor, pred_boxes: Tensor, anchors: Anchors, targets: Targets
+    ) -> Assignment:
+        """Assign, given the predicted scores (B, A, C) and boxes (B, A, 4) in float32."""
+        batch_size, num_anchors, num_classes = scores.shape
+        num_gts = len(targets.xyxy)
+
+        # A first prediction barely overlaps an object of 4 px. Without widening, that object
+        # would get no weight, and would never be learned.
+        pred_boxes = widen(pred_boxes, self.settings.tiny)
+        targets = targets._replace(xyxy=widen(targets.xyxy, self.settings.tiny))
+
+        # 1. Each box selects its k best-aligned candidates.
+        topk = self.select_topk(scores, pred_boxes, anchors, targets)
+        anchor_index = topk.anchor_index.flatten()
+        is_positive = topk.is_positive.flatten()
+        selected_by = torch.arange(num_gts, device=scores.device)[:, None]
+        selected_by = selected_by.expand_as(topk.anchor_index).flatten()
+
+        # 2. An anchor that several boxes selected goes to the box that it overlaps most.
+        times_selected = scores.new_zeros(batch_size * num_anchors)
+        times_selected = times_selected.index_add_(0, anchor_index, is_positive)[anchor_index]
+        gt_index = torch.where(times_selected > 1, topk.best_gt_index[anchor_index], selected_by)
+
+        # 3. A box's best-aligned anchor gets the box's best IoU as its target score. Its other
+        #    anchors get less, in proportion to their alignment.
+        score_index = anchor_index * num_classes + targets.class_ids[gt_index]
+        iou = complete_iou(targets.xyxy[gt_index], pred_boxes.flatten(0, 1)[anchor_index])
+        iou = iou.clamp(min=0) * is_positive
+        alignment = self.alignment(scores.flatten()[score_index], iou) * is_positive
+
+        def max_per_box(values: Tensor) -> Tensor:
+            return values.new_zeros(num_gts).scatter_reduce_(0, gt_index, values, "amax")[gt_index]
+
+        target_score = alignment * max_per_box(iou) / (max_per_box(alignment) + 1e-9)
+        target_scores = scores.new_zeros(scores.numel())
+        target_scores.scatter_reduce_(0, score_index, target_score, "amax")
+
+        weight = target_score / times_selected.clamp(min=1)
+        return Assignment(anchor_index, gt_index, weight, target_scores.view(scores.shape))
+
+    def alignment(self, score: Tensor, iou: Tensor) -> Tensor:
+        """Rate a prediction: high only if both its class score and its box are good."""
+        return score.pow(self.settings.alpha) * iou.pow(self.settings.beta)
+
+    def select_topk(
+        self, scores: Tensor, pred_boxes: Tensor, anchors: Anchors, targets: Targets
+    ) -> TopK:
+        """Compare every box with its candidates, a group of boxes at a time."""
+        batch_size, num_anchors = scores.shape[:2]
+        num_gts = len(targets.xyxy)
+        topk_anchors = targets.image_index.new_zeros(num_gts, self.settings.topk)
+        is_positive = scores.new_zeros(num_gts, self.settings.topk)
+        best_iou = scores.new_zeros(batch_size, num_anchors)
+        best_gt_index = scores.new_zeros(batch_size, num_anchors)  # indices are exact in float32
+        # With each coordinate contiguous in memory, the IoU's arithmetic vectorises.
+        coordinates = pred_boxes.permute(2, 0, 1).contiguous()  # (4, B, A)
+
+        for gts, near in groups_to_compare(anchors, targets.xyxy, self.spec.max_stride):
+            image_index = targets.image_index[gts]
+            gt_boxes = targets.xyxy[gts]
+
+            # All of these are (boxes in the group, anchors near it).
+            mask = is_candidate(anchors.select(near), gt_boxes, self.spec, self.settings.reach)
+            mask = mask & targets.is_valid[gts, None]
+            near_boxes = coordinates[..., near][:, image_index].permute(1, 2, 0)
+            iou = complete_iou(gt_boxes[:, None], near_boxes).clamp(min=0) * mask
+            score = scores[image_index[:, None], near, targets.class_ids[gts, None]]
+            alignment = self.alignment(score, iou) * mask
+
+            k = min(self.settings.topk, len(near))
+            best = alignment.topk(k, dim=1)
+            topk_anchors[gts, :k] = image_index[:, None] * num_anchors + near[best.indices]
+            is_positive[gts, :k] = (best.values > 0).float()
+
+            # Keep a running argmax of the IoU for each anchor. Ties go to the first box.
+            image_of_pair = image_index[:, None].expand_as(iou)
+            old_best = best_iou[:, near]
+            new_best = old_best.scatter_reduce(0, image_of_pair, iou, "amax")
+            new_winners = torch.where(iou == new_best[image_index], gts[:, None].float(), num_gts)
+            old_winners = torch.where(new_best > old_best, num_gts, best_gt_index[:, near])
+            best_gt_index[:, near] = old_winners.scatter_reduce_(
+                0, image_of_pair, new_winners, "amin"
+            )
+            best_iou[:, near] = new_best
+
+        return TopK(topk_anchors, is_positive, best_gt_index.flatten().long())
 
 
-def _widened(xyxy: Tensor, side: float) -> Tensor:
-    growth = (side - (xyxy[..., 2:] - xyxy[..., :2])).clamp(min=0) / 2
+def widen(xyxy: Tensor, min_side: float) -> Tensor:
+    """Grow boxes about their centres until no side is under `min_side`."""
+    sides = xyxy[..., 2:] - xyxy[..., :2]
+    growth = (min_side - sides).clamp(min=0) / 2
     return xyxy + torch.cat([-growth, growth], dim=-1)
-
-
-def _alignment(score: Tensor, overlap: Tensor, settings: LossSettings) -> Tensor:
-    return score.pow(settings.alpha) * overlap.pow(settings.beta)

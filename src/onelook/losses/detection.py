@@ -1,58 +1,88 @@
-"""The three terms of the loss, always in float32."""
+"""The detection loss: a box term, a class term and the distribution focal loss, in float32."""
+
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from onelook.losses.assigner import Targets, assign
-from onelook.losses.iou import ciou
+from onelook.losses.assigner import Targets, TaskAlignedAssigner
+from onelook.losses.iou import complete_iou
 from onelook.losses.settings import LossSettings
-from onelook.models.decoding import Anchors, decode_boxes
-from onelook.models.metadata import REG_MAX
+from onelook.models.head import Anchors, HeadOutput, decode_boxes
+from onelook.models.spec import ModelSpec
 
 
-def detection_loss(
-    box_logits: Tensor,
-    class_logits: Tensor,
-    anchors: Anchors,
-    targets: Targets,
-    settings: LossSettings,
-) -> Tensor:
-    """(B, A, 4R) and (B, A, C) -> (3,) the weighted box, class and DFL terms."""
-    class_logits = class_logits.float()
-    predicted = decode_boxes(box_logits.detach(), anchors)
-    assigned = assign(class_logits.detach().sigmoid(), predicted, anchors, targets, settings)
+class LossTerms(NamedTuple):
+    """Scalars, already weighted."""
 
-    # Only claimed anchors learn a box, so only their logits take part from here on.
-    logits = box_logits.flatten(0, 1).index_select(0, assigned.anchor).float()
-    position = assigned.anchor % len(anchors.points)
-    claimed = Anchors(anchors.points[position], anchors.strides[position])
-    box = (1 - ciou(decode_boxes(logits, claimed), assigned.xyxy)) * assigned.weight
-    dfl = distribution_focal_loss(logits, claimed, assigned.xyxy) * assigned.weight
-    cls = classification_loss(class_logits, assigned.target_scores, settings)
+    box: Tensor
+    cls: Tensor
+    dfl: Tensor
 
-    terms = [settings.box * box.sum(), settings.cls * cls, settings.dfl * dfl.sum()]
-    return torch.stack(terms) / assigned.weight.sum().clamp(min=1)
+    @property
+    def total(self) -> Tensor:
+        return self.box + self.cls + self.dfl
 
 
-def classification_loss(logits: Tensor, target_scores: Tensor, settings: LossSettings) -> Tensor:
-    """The target is the quality of the anchor's box, so that scores come to rank boxes by how well they fit."""
-    weight = None
-    if settings.class_loss == "varifocal":
-        weight = torch.where(
-            target_scores > 0, target_scores, 0.75 * logits.detach().sigmoid() ** 2
+class DetectionLoss:
+    """Compare a batch's predictions with its ground truth."""
+
+    def __init__(self, spec: ModelSpec, settings: LossSettings | None = None) -> None:
+        self.settings = settings or LossSettings()
+        self.assigner = TaskAlignedAssigner(spec, self.settings)
+
+    def __call__(self, output: HeadOutput, targets: Targets) -> LossTerms:
+        with torch.no_grad():
+            assignment = self.assigner(output.scores(), output.boxes(), output.anchors, targets)
+
+        # Only positive anchors learn a box, so only their box logits take part.
+        box_logits = output.box_logits.flatten(0, 1).index_select(0, assignment.anchor_index)
+        box_logits = box_logits.float()
+        anchors = output.anchors.select(assignment.anchor_index % len(output.anchors.points))
+        gt_boxes = targets.xyxy[assignment.gt_index]
+        box = (1 - complete_iou(decode_boxes(box_logits, anchors), gt_boxes)) * assignment.weight
+        dfl = distribution_focal_loss(box_logits, anchors, gt_boxes) * assignment.weight
+
+        # Every anchor learns its scores.
+        varifocal = self.settings.class_loss == "varifocal"
+        cls = classification_loss(output.class_logits.float(), assignment.target_scores, varifocal)
+
+        normaliser = assignment.weight.sum().clamp(min=1)  # the sum of the target scores
+        return LossTerms(
+            box=self.settings.box * box.sum() / normaliser,
+            cls=self.settings.cls * cls / normaliser,
+            dfl=self.settings.dfl * dfl.sum() / normaliser,
         )
+
+
+def classification_loss(logits: Tensor, target_scores: Tensor, varifocal: bool = False) -> Tensor:
+    """Sum the binary cross-entropy over all anchors and classes.
+
+    A positive's target is not 1 but the quality of its box. Scores thus learn to rank boxes by
+    how well they fit, which is what NMS needs. Varifocal loss (Zhang et al., 2021) weights
+    positives by that quality, and easy negatives down.
+    """
+    weight = None
+    if varifocal:
+        negative_weight = 0.75 * logits.detach().sigmoid() ** 2
+        weight = torch.where(target_scores > 0, target_scores, negative_weight)
     return F.binary_cross_entropy_with_logits(logits, target_scores, weight, reduction="sum")
 
 
-def distribution_focal_loss(logits: Tensor, anchors: Anchors, xyxy: Tensor) -> Tensor:
-    """(N, 4R) -> (N,). Cross-entropy against the two bins on either side of each true distance."""
-    distances = (
-        torch.cat([anchors.points - xyxy[:, :2], xyxy[:, 2:] - anchors.points], dim=1)
-        / anchors.strides
-    )
-    bins = torch.arange(REG_MAX, device=logits.device)
-    shares = (1 - (distances.clamp(0, REG_MAX - 1.01)[..., None] - bins).abs()).clamp(
-        min=0
-    )  # (N, 4, R)
-    return -(shares * logits.unflatten(1, (4, REG_MAX)).log_softmax(dim=2)).sum(dim=2).mean(dim=1)
+def distribution_focal_loss(box_logits: Tensor, anchors: Anchors, gt_boxes: Tensor) -> Tensor:
+    """Pull each side's distribution towards the two bins around its true distance.
+
+    A distance of 3.2 strides is a target of 0.8 on bin 3 and 0.2 on bin 4 (Li et al., 2020).
+    `box_logits` is (N, 4R). The result is (N,): the cross-entropy, averaged over the four sides.
+    """
+    logits = box_logits.unflatten(1, (4, -1))  # (N, 4, R)
+    reg_max = logits.shape[2]
+    to_top_left = anchors.points - gt_boxes[:, :2]
+    to_bottom_right = gt_boxes[:, 2:] - anchors.points
+    distances = torch.cat([to_top_left, to_bottom_right], dim=1) / anchors.strides
+    distances = distances.clamp(0, reg_max - 1.01)
+
+    bins = torch.arange(reg_max, device=logits.device)
+    target = (1 - (distances[..., None] - bins).abs()).clamp(min=0)  # (N, 4, R)
+    return -(target * logits.log_softmax(dim=2)).sum(dim=2).mean(dim=1)

@@ -6,15 +6,13 @@ from typing import Literal
 from onelook.options import option
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LossSettings:
-    topk: int = option(10, "anchors that each box claims", 1, 1000)
+    topk: int = option(10, "anchors that each ground-truth box selects", 1, 1000)
     alpha: float = option(0.5, "power of the score in an anchor's alignment", 0, 20)
-    beta: float = option(6.0, "power of the overlap in an anchor's alignment", 0, 20)
+    beta: float = option(6.0, "power of the IoU in an anchor's alignment", 0, 20)
     reach: bool = option(False, "assign only anchors whose 15 strides reach the edges of the box")
-    tiny: float = option(
-        0.0, "the assigner measures overlaps as if no side were under this many pixels", 0, 16
-    )
+    tiny: float = option(0.0, "assign as if no box had a side under this many pixels", 0, 16)
     class_loss: Literal["bce", "varifocal"] = option("bce", "the classification loss")
     box: float = option(7.5, "weight of the CIoU loss", 0)
     cls: float = option(0.5, "weight of the classification loss", 0)

@@ -1,10 +1,8 @@
-"""The YOLOv8 network and its weight files.
+"""The YOLOv8 network.
 
 Shapes throughout the project use these letters:
 
-    B  images in a batch          A  anchors in an image (cells of P3, P4 and P5)
-    C  classes                    G  true boxes in a batch
-    H, W  height and width        R  bins of one side's distance (REG_MAX)
-
-A box is always (x1, y1, x2, y2) in pixels.
+    B     images in a batch       A  anchors in an image: the cells of P3, P4 and P5
+    C     classes                 G  ground-truth boxes in a batch
+    H, W  height and width        R  bins for the distance to one side of a box (reg_max)
 """

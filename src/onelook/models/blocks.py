@@ -1,4 +1,4 @@
-"""The building blocks. Every tensor here is (B, channels, H, W)."""
+"""The network's building blocks. Every tensor here is (B, channels, H, W)."""
 
 import torch
 import torch.nn.functional as F
@@ -7,26 +7,39 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 
 class Conv(nn.Module):
-    """Convolution, batch norm, SiLU."""
+    """Convolution, batch norm and SiLU."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int = 1,
+        stride: int = 1,
+        activation: bool = True,
+    ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
-        self.norm: nn.Module = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
+        padding = kernel_size // 2
+        self.conv = nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding, bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(out_channels, eps=1e-3, momentum=0.03)
+        self.activation = activation
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.silu(self.norm(self.conv(x)))
+        x = self.norm(self.conv(x))
+        return F.silu(x) if self.activation else x
 
-    def fold(self) -> None:
-        """After training, batch norm is a fixed scale and shift, which the convolution can absorb."""
+    def fuse(self) -> None:
+        """Absorb batch norm into the convolution. After training it is a fixed scale and shift."""
         if isinstance(self.norm, nn.BatchNorm2d):
-            self.conv, self.norm = fuse_conv_bn_eval(self.conv, self.norm), nn.Identity()
+            self.conv = fuse_conv_bn_eval(self.conv, self.norm)
+            self.norm = nn.Identity()
 
 
 class Bottleneck(nn.Module):
-    def __init__(self, channels: int, shortcut: bool, first_kernel: int = 3) -> None:
+    """Two convolutions, with or without a residual connection around them."""
+
+    def __init__(self, channels: int, shortcut: bool, first_kernel_size: int = 3) -> None:
         super().__init__()
-        self.first = Conv(channels, channels, first_kernel)
+        self.first = Conv(channels, channels, first_kernel_size)
         self.second = Conv(channels, channels, 3)
         self.shortcut = shortcut
 
@@ -36,71 +49,79 @@ class Bottleneck(nn.Module):
 
 
 class C2f(nn.Module):
-    """YOLOv8's stage: half the channels run through a chain, and every step of the chain reaches the output."""
+    """YOLOv8's stage: half of the channels run through a chain of bottlenecks.
 
-    def __init__(self, inputs: int, outputs: int, depth: int, shortcut: bool) -> None:
+    Every link of the chain is concatenated into the output, so each has a short path to the loss.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, depth: int, shortcut: bool) -> None:
         super().__init__()
-        half = outputs // 2
-        self.expand = Conv(inputs, 2 * half)
-        self.chain = nn.ModuleList(Bottleneck(half, shortcut) for _ in range(depth))
-        self.merge = Conv((2 + depth) * half, outputs)
+        hidden = out_channels // 2
+        self.expand = Conv(in_channels, 2 * hidden)
+        self.chain = nn.ModuleList(Bottleneck(hidden, shortcut) for _ in range(depth))
+        self.merge = Conv((2 + depth) * hidden, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        halves = self.expand(x).chunk(2, dim=1)
-        parts = [halves[0], halves[1]]
+        bypass, y = self.expand(x).chunk(2, dim=1)
+        outputs = [bypass, y]
         for bottleneck in self.chain:
-            parts.append(bottleneck(parts[-1]))
-        return self.merge(torch.cat(parts, dim=1))
+            y = bottleneck(y)
+            outputs.append(y)
+        return self.merge(torch.cat(outputs, dim=1))
 
 
 class C3(nn.Module):
-    """YOLOv5's stage: only the end of the chain reaches the output."""
+    """YOLOv5's stage: like C2f, but only the end of the chain reaches the output."""
 
-    def __init__(self, inputs: int, outputs: int, depth: int, shortcut: bool) -> None:
+    def __init__(self, in_channels: int, out_channels: int, depth: int, shortcut: bool) -> None:
         super().__init__()
-        half = outputs // 2
-        self.chain = nn.Sequential(
-            Conv(inputs, half), *(Bottleneck(half, shortcut, 1) for _ in range(depth))
-        )
-        self.bypass = Conv(inputs, half)
-        self.merge = Conv(2 * half, outputs)
+        hidden = out_channels // 2
+        entry = Conv(in_channels, hidden)
+        bottlenecks = [Bottleneck(hidden, shortcut, first_kernel_size=1) for _ in range(depth)]
+        self.chain = nn.Sequential(entry, *bottlenecks)
+        self.bypass = Conv(in_channels, hidden)
+        self.merge = Conv(2 * hidden, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.merge(torch.cat([self.chain(x), self.bypass(x)], dim=1))
 
 
 class Elan(nn.Module):
-    """YOLOv7's stage: always two pairs of 3x3 convolutions, without shortcuts."""
+    """YOLOv7's stage: always two pairs of 3x3 convolutions, without residual connections."""
 
-    def __init__(self, inputs: int, outputs: int, depth: int, shortcut: bool) -> None:
+    def __init__(self, in_channels: int, out_channels: int, depth: int, shortcut: bool) -> None:
         super().__init__()
-        half = outputs // 2
-        self.bypass = Conv(inputs, half)
-        self.entry = Conv(inputs, half)
-        self.chain = nn.ModuleList(Bottleneck(half, shortcut=False) for _ in range(2))
-        self.merge = Conv(4 * half, outputs)
+        hidden = out_channels // 2
+        self.bypass = Conv(in_channels, hidden)
+        self.entry = Conv(in_channels, hidden)
+        self.chain = nn.ModuleList(Bottleneck(hidden, shortcut=False) for _ in range(2))
+        self.merge = Conv(4 * hidden, out_channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = [self.bypass(x), self.entry(x)]
+        outputs = [self.bypass(x), self.entry(x)]
         for pair in self.chain:
-            parts.append(pair(parts[-1]))
-        return self.merge(torch.cat(parts, dim=1))
+            outputs.append(pair(outputs[-1]))
+        return self.merge(torch.cat(outputs, dim=1))
 
 
 class SPPF(nn.Module):
-    """Three chained 5x5 max-pools see as far as pools of 5, 9 and 13, for less work."""
+    """Spatial pyramid pooling, fast: it widens the receptive field at the end of the backbone.
 
-    def __init__(self, channels: int) -> None:
+    Three 5x5 max-pools in a row see as far as pools of 5, 9 and 13, for less work.
+    """
+
+    def __init__(self, channels: int, activation: bool = True) -> None:
         super().__init__()
-        self.reduce = Conv(channels, channels // 2)
+        hidden = channels // 2
+        self.reduce = Conv(channels, hidden, activation=activation)
         self.pool = nn.MaxPool2d(5, stride=1, padding=2)
-        self.merge = Conv(channels // 2 * 4, channels)
+        self.merge = Conv(4 * hidden, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        parts = [self.reduce(x)]
+        outputs = [self.reduce(x)]
         for _ in range(3):
-            parts.append(self.pool(parts[-1]))
-        return self.merge(torch.cat(parts, dim=1))
+            outputs.append(self.pool(outputs[-1]))
+        return self.merge(torch.cat(outputs, dim=1))
 
 
 STAGES = {"c2f": C2f, "c3": C3, "elan": Elan}

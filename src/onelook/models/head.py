@@ -1,45 +1,111 @@
-"""The decoupled, anchor-free head: one branch says where, the other says what."""
+"""The detection head, and how its outputs become boxes.
+
+The head is anchor-free: an anchor is only a point, the centre of one cell of P3, P4 or P5.
+"""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from onelook.models.blocks import Conv
-from onelook.models.metadata import REG_MAX, STRIDES
-from onelook.models.spec import Architecture
+from onelook.models.spec import ModelSpec
+
+
+class Anchors(NamedTuple):
+    points: Tensor  # (A, 2) x and y, in pixels
+    strides: Tensor  # (A, 1)
+
+    def select(self, indices: Tensor) -> "Anchors":
+        return Anchors(self.points[indices], self.strides[indices])
+
+
+class HeadOutput(NamedTuple):
+    box_logits: Tensor  # (B, A, 4R) left, top, right, bottom
+    class_logits: Tensor  # (B, A, C)
+    anchors: Anchors
+
+    def boxes(self) -> Tensor:
+        """Decode every anchor's box: (B, A, 4), in pixels."""
+        return decode_boxes(self.box_logits, self.anchors)
+
+    def scores(self) -> Tensor:
+        """Give every anchor's score for each class: (B, A, C), from 0 to 1."""
+        return self.class_logits.float().sigmoid()
 
 
 class Branch(nn.Module):
-    def __init__(self, inputs: int, width: int, bias: Tensor) -> None:
+    """Two 3x3 convolutions, then a 1x1 convolution to the logits."""
+
+    def __init__(self, in_channels: int, width: int, initial_bias: Tensor) -> None:
         super().__init__()
-        self.first = Conv(inputs, width, 3)
+        self.first = Conv(in_channels, width, 3)
         self.second = Conv(width, width, 3)
-        self.logits = nn.Conv2d(width, len(bias), 1)
-        self.logits.bias = nn.Parameter(bias)
+        self.logits = nn.Conv2d(width, len(initial_bias), 1)
+        self.logits.bias = nn.Parameter(initial_bias)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.logits(self.second(self.first(x)))
 
 
-class Head(nn.Module):
-    def __init__(self, architecture: Architecture) -> None:
+class DetectionHead(nn.Module):
+    """A decoupled head: on each level, one branch says where and another says what."""
+
+    def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
-        self.box, self.cls = nn.ModuleList(), nn.ModuleList()
-        for inputs, stride in zip(architecture.channels[2:], STRIDES, strict=True):
-            # Scores start at the rate of five objects in a 640 px image, so that background does not swamp the loss.
-            prior = math.log(5 / architecture.classes / (640 / stride) ** 2)
-            self.box.append(Branch(inputs, architecture.box_width, torch.ones(4 * REG_MAX)))
-            self.cls.append(
-                Branch(inputs, architecture.class_width, torch.full((architecture.classes,), prior))
-            )
+        self.strides = spec.strides
+        self.box = nn.ModuleList()
+        self.cls = nn.ModuleList()
+        for channels, stride in zip(spec.channels[2:], spec.strides, strict=True):
+            self.box.append(Branch(channels, spec.box_width, torch.ones(4 * spec.reg_max)))
+            # Scores start as low as if a 640 px image held five objects. Otherwise the
+            # background would swamp the first steps' loss.
+            prior = 5 / spec.num_classes / (640 / stride) ** 2
+            class_bias = torch.full((spec.num_classes,), math.log(prior))
+            self.cls.append(Branch(channels, spec.class_width, class_bias))
 
-    def forward(self, levels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """P3, P4 and P5 -> box logits (B, A, 4R) and class logits (B, A, C)."""
-        return _per_anchor(self.box, levels), _per_anchor(self.cls, levels)
+    def forward(self, levels: Sequence[Tensor]) -> HeadOutput:
+        """Predict for every cell of P3, P4 and P5."""
+        box_logits = per_anchor(self.box, levels)
+        class_logits = per_anchor(self.cls, levels)
+        height = levels[0].shape[2] * self.strides[0]
+        width = levels[0].shape[3] * self.strides[0]
+        anchors = make_anchors(height, width, self.strides, box_logits.device)
+        return HeadOutput(box_logits, class_logits, anchors)
 
 
-def _per_anchor(branches: nn.ModuleList, levels: Sequence[Tensor]) -> Tensor:
+def per_anchor(branches: nn.ModuleList, levels: Sequence[Tensor]) -> Tensor:
+    """Run each level's branch, and list the cells row by row, P3 first: (B, A, channels)."""
     maps = [branch(level) for branch, level in zip(branches, levels, strict=True)]
     return torch.cat([logits.permute(0, 2, 3, 1).flatten(1, 2) for logits in maps], dim=1)
+
+
+def make_anchors(
+    height: int, width: int, strides: Sequence[int], device: torch.device | str = "cpu"
+) -> Anchors:
+    """Place an anchor at the centre of every cell, in the order of `per_anchor`."""
+    points = []
+    anchor_strides = []
+    for stride in strides:
+        x = torch.arange(width // stride, device=device) + 0.5
+        y = torch.arange(height // stride, device=device) + 0.5
+        centres = torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1).flatten(0, 1)
+        points.append(centres * stride)
+        anchor_strides.append(torch.full_like(centres[:, :1], stride))
+    return Anchors(torch.cat(points), torch.cat(anchor_strides))
+
+
+def decode_boxes(box_logits: Tensor, anchors: Anchors) -> Tensor:
+    """Turn box logits (..., A, 4R) into boxes (..., A, 4), in pixels.
+
+    The distance from the anchor to each side is a distribution over 0 to R - 1 strides, and the
+    box takes its expectation. This is done in float32: bfloat16 would be 4 px coarse at 640.
+    """
+    probabilities = box_logits.float().unflatten(-1, (4, -1)).softmax(dim=-1)  # (..., A, 4, R)
+    bins = torch.arange(probabilities.shape[-1], dtype=torch.float32, device=box_logits.device)
+    distances = (probabilities * bins).sum(dim=-1) * anchors.strides
+    top_left = anchors.points - distances[..., :2]
+    bottom_right = anchors.points + distances[..., 2:]
+    return torch.cat([top_left, bottom_right], dim=-1)

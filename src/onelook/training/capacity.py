@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from onelook.machine import memory
-from onelook.models.metadata import STRIDES
 from onelook.models.yolov8 import YOLOv8
 
 PROBE = 64  # px; activations grow with the number of pixels, so a tiny image measures them
@@ -36,8 +35,8 @@ def largest_batch(network: YOLOv8, imgsz: int, dtype: torch.dtype, budget: float
         hook.remove()
     # Each convolution's output is kept three times (also after batch norm and SiLU), and often concatenated.
     activations = 4.5 * sum(outputs) * (imgsz / PROBE) ** 2 * dtype.itemsize
-    anchors = sum((imgsz / stride) ** 2 for stride in STRIDES)
-    per_image = activations + 5 * 4 * anchors * network.architecture.classes
+    anchors = sum((imgsz / stride) ** 2 for stride in network.spec.strides)
+    per_image = activations + 5 * 4 * anchors * network.spec.num_classes
     fixed = (
         8 * 4 * sum(value.numel() for value in network.parameters())
     )  # weights, gradients, optimiser, EMA

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from onelook.training.run import Epoch
-from onelook.weights.storage import store, stored
+from onelook.weights.storage import open_tensors, save_tensors
 
 KIND = "onelook_checkpoint"
 
@@ -35,11 +35,11 @@ class Checkpoint(NamedTuple):
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    store(path, KIND, asdict(checkpoint.standing), checkpoint.tensors)
+    save_tensors(path, KIND, asdict(checkpoint.standing), checkpoint.tensors)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    with stored(
+    with open_tensors(
         path, KIND, f"Start a new run with --model {path.with_name('last.safetensors')}."
     ) as (saved, tensors):
         history = [Epoch(**row) for row in saved["history"]]

@@ -20,6 +20,7 @@ from onelook.errors import needs_extra, require
 from onelook.evaluation.report.page import TrainingRecord, write_report
 from onelook.evaluation.result import Evaluation
 from onelook.inference.detector import Detector
+from onelook.models.yolov8 import YOLOv8
 from onelook.training.batches import Batches
 from onelook.training.checkpoint import Checkpoint, TrainState, save_checkpoint
 from onelook.training.display import Display
@@ -29,14 +30,14 @@ from onelook.training.run import Epoch, Run
 from onelook.training.schedule import rates_at
 from onelook.training.settings import Settings
 from onelook.training.step import Step
-from onelook.weights.files import Model, load_model, save_model
+from onelook.weights.files import load_model, save_model
 
 Callback = Callable[[Epoch], object]
 
 
 class Trainer:
     def __init__(
-        self, run: Run, dataset: Dataset, model: Model, settings: Settings, ranks: Ranks
+        self, run: Run, dataset: Dataset, model: YOLOv8, settings: Settings, ranks: Ranks
     ) -> None:
         self._run, self._dataset, self._settings, self._ranks = run, dataset, settings, ranks
         imgsz, batch, budget = settings.run.imgsz, settings.run.batch, settings.run.pool_gb
@@ -52,7 +53,7 @@ class Trainer:
         seed = (settings.run.seed, ranks.rank)
         self._batches = Batches(self._pool, catalogue, batch // ranks.count, self._steps, seed)
 
-        network = model.network.to(ranks.device).train()
+        network = model.to(ranks.device).train()
         for module in network.modules():
             if isinstance(module, nn.BatchNorm2d):
                 module.momentum = settings.optimisation.norm_momentum
@@ -70,7 +71,8 @@ class Trainer:
             self._replay.stream()
         ):  # DDP can be captured only if it is built on the capturing stream
             self._step.forward = ranks.synchronised(network)
-        self._model = Model(self._step.average, replace(model.metadata, imgsz=imgsz))
+        self._model = self._step.average
+        self._model.spec = replace(model.spec, imgsz=imgsz)
         self._standing = TrainState()
         self._best: Evaluation | None = None
         self._began = time.monotonic()
@@ -179,7 +181,7 @@ class Trainer:
         save_checkpoint(Checkpoint(self._step.tensors(), standing), self._run.checkpoint)
         return standing
 
-    def _evaluate(self, model: Model) -> Evaluation:
+    def _evaluate(self, model: YOLOv8) -> Evaluation:
         device = self._ranks.device
         dtype = torch.float16 if device.type == "cuda" and self._settings.run.amp else self._dtype
         return Detector(TorchBackend(model, device, dtype)).evaluate(self._dataset)

@@ -11,6 +11,7 @@ from onelook.console import note
 from onelook.datasets.dataset import Dataset
 from onelook.errors import require
 from onelook.models.spec import SCALES
+from onelook.models.yolov8 import YOLOv8
 from onelook.structures.letterbox import round_up
 from onelook.training.capacity import device_memory, largest_batch
 from onelook.training.checkpoint import Checkpoint, load_checkpoint
@@ -19,7 +20,7 @@ from onelook.training.ranks import Ranks, under_torchrun
 from onelook.training.recipe import Job, complete
 from onelook.training.run import Run, claim_folder
 from onelook.training.settings import Settings
-from onelook.weights.files import Model, load_model
+from onelook.weights.files import load_model
 from onelook.weights.hub import PUBLISHED
 
 # What a resumed run may be given anew.
@@ -38,7 +39,7 @@ CHANGEABLE = (
 class Prepared(NamedTuple):
     run: Run
     settings: Settings
-    model: Model
+    model: YOLOv8
     checkpoint: Checkpoint | None = None
 
 
@@ -48,7 +49,7 @@ def new_run(
     """`given` are the settings that the user chose, and the recipe fills in the rest."""
     asked = Settings.from_flat(given)
     model = initial_model(asked, dataset.names)
-    imgsz = round_up(asked.run.imgsz or model.metadata.imgsz)
+    imgsz = round_up(asked.run.imgsz or model.spec.imgsz)
     if asked.run.imgsz not in (None, imgsz):
         note(f"The network needs a multiple of 32, so imgsz {asked.run.imgsz} becomes {imgsz}.")
     given = given | {"imgsz": imgsz}
@@ -57,7 +58,7 @@ def new_run(
 
     memory = device_memory(ranks.device, ranks.local_count if under_torchrun() else processes)
     dtype = training_dtype(ranks.device) if asked.run.amp else torch.float32
-    fitting = largest_batch(model.network, imgsz, dtype, memory / 2)
+    fitting = largest_batch(model, imgsz, dtype, memory / 2)
     job = Job(
         len(dataset.split("train")), len(dataset.split("val")), processes, fitting, memory / 1e9
     )
@@ -96,7 +97,7 @@ def resumed_run(
         return Prepared(run, settings, initial_model(settings, dataset.names))
     model, checkpoint = load_model(run.last), load_checkpoint(run.checkpoint)
     require(
-        list(model.metadata.names) == dataset.names,
+        list(model.spec.names) == dataset.names,
         f"{dataset.root}: its classes have changed since {run.folder}.",
     )
     done = len(checkpoint.standing.history)

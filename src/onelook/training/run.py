@@ -14,7 +14,7 @@ from onelook.console import note
 from onelook.errors import InputError, require
 from onelook.io.reading import read_text, read_yaml
 from onelook.io.writing import make_output_folder, write_atomically
-from onelook.models.metadata import FORMAT_VERSION
+from onelook.weights.storage import FORMAT_VERSION
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from onelook.augment.pixels import DevicePlan, render
 from onelook.losses.assigner import Targets
-from onelook.losses.detection import detection_loss
-from onelook.models.decoding import make_anchors
+from onelook.losses.detection import DetectionLoss
+from onelook.models.head import HeadOutput
 from onelook.models.yolov8 import YOLOv8
 from onelook.training.optimisers import Muon, Rates, Sgd
 from onelook.training.settings import Settings
@@ -25,12 +25,10 @@ class Step:
         self, network: YOLOv8, pool: Tensor, settings: Settings, dtype: torch.dtype
     ) -> None:
         self.network, self.average = network, copy.deepcopy(network).eval()
-        self.forward: Callable[[Tensor], tuple[Tensor, Tensor]] = (
-            network  # several ranks put DDP here
-        )
+        self.forward: Callable[[Tensor], HeadOutput] = network  # several ranks put DDP here
         self._live, self._averaged = FlatState(self.network), FlatState(self.average)
         self._pool, self._dtype, self._loss_settings = pool, dtype, settings.loss
-        self._anchors = make_anchors(pool.shape[-1] - 2, pool.shape[-1] - 2, pool.device)
+        self._loss = DetectionLoss(network.spec, settings.loss)
         decay = settings.optimisation.weight_decay
         self._optimiser = (
             Muon(self._live, decay, dtype)
@@ -56,10 +54,8 @@ class Step:
             if is_mixed
             else nullcontext()
         ):
-            box_logits, class_logits = self.forward(images)
-        terms = detection_loss(
-            box_logits, class_logits, self._anchors, targets, self._loss_settings
-        )
+            output = self.forward(images)
+        terms = torch.stack(self._loss(output, targets))
         self.network.zero_grad()
         (terms.sum() * self._loss_scale).backward()
         self._update(

@@ -1,10 +1,13 @@
-"""Tensors and a versioned JSON description in one safetensors file: the form of weights and of the resume state."""
+"""Tensors and a versioned JSON description in one safetensors file.
+
+Weights and the state for resuming are both stored this way.
+"""
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -12,37 +15,46 @@ from torch import Tensor
 
 from onelook.errors import InputError, require
 from onelook.io.writing import write_atomically
-from onelook.models.metadata import FORMAT_VERSION
+
+FORMAT_VERSION = 2  # of weight files and run folders
 
 
-def store(
-    path: Path, kind: str, description: Mapping[str, Any], tensors: Mapping[str, Tensor]
+class Stored(NamedTuple):
+    description: dict[str, Any]  # with its "format_version"
+    tensors: dict[str, Tensor]
+
+
+def save_tensors(
+    path: Path, kind: str, description: Mapping[str, object], tensors: Mapping[str, Tensor]
 ) -> None:
-    # safetensors refuses views that share memory, as training's do.
+    """Write the file in one step. `kind` says what it is, and is the description's key."""
+    # safetensors refuses tensors that share memory, as those of a model in training do.
     copies = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
-    # One entry, because safetensors writes several in a random order, and equal weights should be equal files.
+    # One entry only: several come in a random order, and equal weights should be equal files.
     entries = {kind: json.dumps({"format_version": FORMAT_VERSION, **description})}
     write_atomically(path, safetensors.torch.save(copies, entries))
 
 
 @contextmanager
-def stored(path: Path, kind: str, remedy: str) -> Iterator[tuple[Any, dict[str, Tensor]]]:
-    """Yields the description and the tensors. A description that the caller cannot make sense of is damage too."""
+def open_tensors(path: Path, kind: str, remedy: str) -> Iterator[Stored]:
+    """Read what `save_tensors` wrote.
+
+    If the caller's block cannot make sense of the description, that is reported as damage too.
+    """
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             entries = file.metadata() or {}
-            require(
-                kind in entries, f"{path}: this safetensors file holds something else. {remedy}"
-            )
+            require(kind in entries, f"{path}: this file holds something else. {remedy}")
             description = json.loads(entries[kind])
             version = description["format_version"]
             require(
                 version <= FORMAT_VERSION,
                 f"{path}: a newer onelook wrote it (format {version}). Upgrade onelook.",
             )
-            # A tensor is a view of the mapped file, and Windows cannot replace a file that is mapped.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118 (not a dict)
-        yield description, tensors
+            # Copies, because Windows cannot replace a file while it is mapped.
+            names = file.keys()
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+        yield Stored(description, tensors)
     except (
         safetensors.SafetensorError,
         OSError,
@@ -51,6 +63,5 @@ def stored(path: Path, kind: str, remedy: str) -> Iterator[tuple[Any, dict[str, 
         ValueError,
         RecursionError,
     ) as error:
-        raise InputError(
-            f"{path}: cannot read it ({error}). It is damaged or cut short. {remedy}"
-        ) from error
+        message = f"{path}: cannot read it ({error}). It is damaged or cut short. {remedy}"
+        raise InputError(message) from error

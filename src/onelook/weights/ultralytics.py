@@ -10,8 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from onelook.errors import InputError, require
-from onelook.models.metadata import Metadata
-from onelook.models.spec import Architecture
+from onelook.models.spec import ModelSpec
 from onelook.weights.unpickle import Archive, Inert
 
 # Their layers in order: (their class, our name). Layers without weights need no name.
@@ -73,7 +72,7 @@ OTHER_MODELS = {
 }
 
 
-def read_ultralytics(path: Path) -> tuple[Architecture, Metadata, dict[str, Tensor]]:
+def read_ultralytics(path: Path) -> tuple[ModelSpec, dict[str, Tensor]]:
     try:
         with zipfile.ZipFile(path) as file:
             return _convert(Archive(file, path), path)
@@ -85,7 +84,7 @@ def read_ultralytics(path: Path) -> tuple[Architecture, Metadata, dict[str, Tens
         ) from error
 
 
-def _convert(archive: Archive, path: Path) -> tuple[Architecture, Metadata, dict[str, Tensor]]:
+def _convert(archive: Archive, path: Path) -> tuple[ModelSpec, dict[str, Tensor]]:
     checkpoint = archive.root
     model = (
         (checkpoint.get("ema") or checkpoint.get("model")) if isinstance(checkpoint, dict) else None
@@ -125,10 +124,8 @@ def _convert(archive: Archive, path: Path) -> tuple[Architecture, Metadata, dict
     imgsz = (checkpoint.get("train_args") or {}).get("imgsz", 640)
     if not all(isinstance(name, str | int | float) for name in names):
         raise TypeError("class names")
-    metadata = Metadata(
-        tuple(map(str, names)), int(max(imgsz) if isinstance(imgsz, list | tuple) else imgsz)
-    )
-    return _measure(tensors), metadata, tensors
+    imgsz = int(max(imgsz) if isinstance(imgsz, list | tuple) else imgsz)
+    return _measure(tensors, tuple(map(str, names)), imgsz), tensors
 
 
 def _require_yolov8(kinds: list[str], path: Path) -> None:
@@ -153,7 +150,7 @@ def _modules(module: Any, prefix: str = "") -> Iterator[tuple[str, Inert]]:
         yield from _modules(child, f"{prefix}{name}.")
 
 
-def _measure(tensors: dict[str, Tensor]) -> Architecture:
+def _measure(tensors: dict[str, Tensor], names: tuple[str, ...], imgsz: int) -> ModelSpec:
     """The file's own widths count, not its scale's: early releases did not cap the class branch."""
 
     def depth(stage: str) -> int:
@@ -164,5 +161,12 @@ def _measure(tensors: dict[str, Tensor]) -> Architecture:
 
     widening = ("stem", "down2", "down3", "down4", "down5")
     channels = tuple(len(tensors[f"backbone.{layer}.conv.weight"]) for layer in widening)
-    classes, class_width = tensors["head.cls.0.logits.weight"].shape[:2]
-    return Architecture(channels, depth("stage2"), depth("stage3"), classes, class_width)
+    return ModelSpec(
+        names,
+        imgsz,
+        channels=channels,
+        depths=tuple(depth(f"stage{level}") for level in (2, 3, 4, 5)),
+        neck_depth=depth("stage2"),
+        box_width=tensors["head.box.0.logits.weight"].shape[1],
+        class_width=tensors["head.cls.0.logits.weight"].shape[1],
+    )

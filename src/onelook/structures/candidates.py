@@ -1,0 +1,23 @@
+"""What passes from the network to NMS, and from NMS to the results."""
+
+from typing import NamedTuple
+
+from onelook.structures.boxes import Array
+
+
+class Candidates(NamedTuple):
+    """The K anchors of one image that may be objects, in pixels of the network's input."""
+
+    xyxy: Array  # (K, 4) float32
+    scores: Array  # (K, C) float32
+
+
+class Kept(NamedTuple):
+    """The N candidates that NMS kept, from the highest score down.
+
+    Whatever else a head predicts for an anchor is looked up through `anchors`.
+    """
+
+    anchors: Array  # (N,) index into the candidates
+    class_ids: Array  # (N,)
+    scores: Array  # (N,)

@@ -1,0 +1,23 @@
+"""Matching class names between a model and a data set."""
+
+from collections.abc import Sequence
+
+
+def match_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
+    """Find each of `names` in `known`. Returns its index there, or -1.
+
+    Names also match when they differ only in case, spaces, hyphens and underscores, but an exact
+    match comes first.
+    """
+    if list(names) == list(known):
+        return list(range(len(names)))
+    exact = {name: index for index, name in enumerate(known)}
+    unclaimed = sorted(exact.keys() - set(names))
+    loose = {name_key(name): exact[name] for name in unclaimed}
+    return [exact.get(name, loose.get(name_key(name), -1)) for name in names]
+
+
+def name_key(name: str) -> str:
+    """Reduce a name to what counts in a loose match."""
+    words = name.casefold().replace("_", " ").replace("-", " ").split()
+    return "".join(words)
