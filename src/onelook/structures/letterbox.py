@@ -1,4 +1,4 @@
-"""Fitting an image to the network's input, and taking boxes back."""
+"""Scale and pad an image to the network's input, and map boxes back to the image."""
 
 from dataclasses import dataclass
 
@@ -7,65 +7,77 @@ import numpy as np
 
 from onelook.structures.boxes import Array, clip
 
-GREY = 114
-MAX_STRIDE = 32
+GREY = 114  # of the padding, in each channel
+SIZE_MULTIPLE = 32  # each side of an input is a multiple of this, so that five halvings are exact
 
 
 def fitted_size(width: int, height: int, imgsz: int) -> tuple[int, int]:
-    """The (width, height) whose long side is `imgsz`."""
+    """Scale a (width, height) so that its long side is `imgsz`."""
     scale = imgsz / max(width, height)
     return max(1, round(width * scale)), max(1, round(height * scale))
 
 
 def resize(image: Array, size: tuple[int, int]) -> Array:
-    """Bilinear and without antialiasing, which is what YOLOv8 weights are trained on."""
-    return (
-        image
-        if image.shape[1::-1] == size
-        else cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
-    )
+    """Resize an image to a (width, height). One that has this size is returned as it is.
+
+    This is bilinear and without antialiasing, which is what YOLOv8 weights are trained on.
+    """
+    height, width = image.shape[:2]
+    if (width, height) == size:
+        return image
+    return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
 
 
-def round_up(size: float, multiple: int = MAX_STRIDE) -> int:
+def round_up(size: float, multiple: int = SIZE_MULTIPLE) -> int:
+    """Round `size` up to a multiple."""
     return -int(-size // multiple) * multiple
 
 
 @dataclass(frozen=True, slots=True)
 class Letterbox:
-    """Where an image lies in the network's input. Every pair is (width, height)."""
+    """Where an image lies in the network's input. Every size is (width, height)."""
 
     original: tuple[int, int]
-    fitted: tuple[int, int]
-    padded: tuple[int, int]
+    fitted: tuple[int, int]  # after scaling
+    padded: tuple[int, int]  # of the input
 
     @classmethod
     def plan(
         cls, width: int, height: int, imgsz: int, fixed: tuple[int, int] | None = None
     ) -> "Letterbox":
-        """Pads to the next multiple of 32, or to `fixed` for an exported model that takes one shape only."""
+        """Scale the long side to `imgsz`, and pad both sides to the next multiple of 32.
+
+        An export may take one size only. Given that size as `fixed`, the image is made to fit it.
+        """
         if fixed:
-            imgsz = int(min(fixed[0] / width, fixed[1] / height) * max(width, height) + 1e-6)
+            scale = min(fixed[0] / width, fixed[1] / height)
+            long_side = int(scale * max(width, height) + 1e-6)
+            return cls((width, height), fitted_size(width, height, long_side), fixed)
         fitted = fitted_size(width, height, imgsz)
-        return cls((width, height), fitted, fixed or (round_up(fitted[0]), round_up(fitted[1])))
+        return cls((width, height), fitted, (round_up(fitted[0]), round_up(fitted[1])))
 
     @property
     def offset(self) -> tuple[int, int]:
-        return (self.padded[0] - self.fitted[0]) // 2, (self.padded[1] - self.fitted[1]) // 2
+        """The padding on the left and at the top. An odd pixel goes to the right or the bottom."""
+        left = (self.padded[0] - self.fitted[0]) // 2
+        top = (self.padded[1] - self.fitted[1]) // 2
+        return left, top
 
     def apply(self, image: Array) -> Array:
+        """Scale and pad an (H, W, 3) image, into a new array."""
         left, top = self.offset
-        right, bottom = (
-            self.padded[0] - self.fitted[0] - left,
-            self.padded[1] - self.fitted[1] - top,
-        )
-        fitted = resize(image, self.fitted)
+        right = self.padded[0] - self.fitted[0] - left
+        bottom = self.padded[1] - self.fitted[1] - top
+        scaled = resize(image, self.fitted)
         return cv2.copyMakeBorder(
-            fitted, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(GREY,) * 3
+            scaled, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(GREY, GREY, GREY)
         )
 
     def restore(self, xyxy: Array) -> Array:
-        """(N, 4) boxes in input pixels -> in the original image's pixels, clipped to it."""
-        scale = np.array(
-            [self.original[0] / self.fitted[0], self.original[1] / self.fitted[1]] * 2, np.float32
-        )
-        return clip((xyxy - np.array(self.offset * 2, np.float32)) * scale, *self.original)
+        """Map (N, 4) boxes from the input's pixels to the original image's, and clip them to it."""
+        left, top = self.offset
+        x_scale = self.original[0] / self.fitted[0]
+        y_scale = self.original[1] / self.fitted[1]
+        offset = np.array([left, top, left, top], np.float32)
+        scale = np.array([x_scale, y_scale, x_scale, y_scale], np.float32)
+        return clip((xyxy - offset) * scale, *self.original)
