@@ -3,52 +3,61 @@ from helpers import random_boxes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onelook.backends.protocol import Candidates
-from onelook.inference.nms import NmsSettings, grouped_nms, suppress
+from onelook.inference import nms
+from onelook.inference.nms import NmsSettings, grouped_nms, non_max_suppression
 from onelook.structures.boxes import iou
+from onelook.structures.candidates import Candidates
 
 
-def plain_nms(xyxy, scores, groups, threshold, most):
-    kept, overlap = [], iou(xyxy.astype(float), xyxy.astype(float))
+def plain_nms(xyxy, scores, groups, threshold, max_per_group):
+    ious = iou(xyxy.astype(float), xyxy.astype(float))
+    kept = []
     for index in np.argsort(-scores, kind="stable"):
         rivals = [other for other in kept if groups[other] == groups[index]]
-        if (overlap[index, rivals] <= threshold).all() and len(rivals) != most:
+        if (ious[index, rivals] <= threshold).all() and len(rivals) != max_per_group:
             kept.append(index)
     return kept
 
 
 @given(seeds, st.integers(0, 150), st.sampled_from([0.0, 0.3, 0.7]), st.sampled_from([None, 1, 5]))
-def test_nms_equals_its_plain_twin(monkeypatch, seed, count, threshold, most):
-    monkeypatch.setattr("onelook.inference.nms.BLOCK", 1 + seed % 60)
+def test_nms_equals_its_plain_twin(monkeypatch, seed, count, threshold, max_per_group):
+    monkeypatch.setattr(nms, "BLOCK_SIZE", 1 + seed % 60)
     rng = np.random.default_rng(seed)
-    arguments = (
-        random_boxes(rng, count),
-        rng.integers(1, 20, count) / 20,
-        rng.integers(0, 3, count),
-        threshold,
-        most,
-    )
+    xyxy = random_boxes(rng, count)
+    scores = (rng.integers(1, 20, count) / 20).astype(np.float32)
+    groups = rng.integers(0, 3, count)
+    arguments = (xyxy, scores, groups, threshold, max_per_group)
     assert grouped_nms(*arguments).tolist() == plain_nms(*arguments)
 
 
 def test_2000_objects_give_2000_detections():
     corners = np.stack(np.divmod(np.arange(2000), 50), axis=1) * 20.0
-    xyxy = (
-        np.tile(np.c_[corners, corners + 16], (5, 1)) + np.repeat(np.arange(5) / 5, 2000)[:, None]
-    ).astype("f")
-    scores = np.random.default_rng(0).uniform(0.3, 1, (10_000, 1)).astype("f")
-    assert len(suppress(Candidates(xyxy, scores), NmsSettings(0.25, 0.7))[0]) == 2000
+    objects = np.c_[corners, corners + 16]
+    xyxy = np.concatenate([objects + shift / 5 for shift in range(5)], dtype=np.float32)
+    scores = np.random.default_rng(0).uniform(0.3, 1, (10_000, 1)).astype(np.float32)
+    kept = non_max_suppression(Candidates(xyxy, scores), NmsSettings(0.25, 0.7))
+    assert sorted(kept.anchors % 2000) == list(range(2000))
 
 
-def test_which_classes_an_anchor_offers():
-    both = Candidates(
-        np.array([[0, 0, 9, 9], [0, 0, 9, 10]], "f"), np.array([[0.9, 0.5, 0], [0, 0.1, 0.8]], "f")
-    )
+def test_which_anchors_and_classes_are_kept():
+    xyxy = np.float32([[50, 50, 60, 60], [0, 0, 9, 9], [0, 0, 9, 10]])
+    scores = np.float32([[0.25, 0, 0], [0.9, 0.5, 0], [0, 0.1, 0.8]])
 
-    def classes(**rules):
-        return suppress(both, NmsSettings(0.25, 0.7, **rules))[2].tolist()
+    def kept(**settings):
+        result = non_max_suppression(Candidates(xyxy, scores), NmsSettings(0.25, 0.7, **settings))
+        assert np.array_equal(result.scores, scores[result.anchors, result.class_ids])
+        return list(zip(result.anchors.tolist(), result.class_ids.tolist(), strict=True))
 
-    assert classes() == [0, 2]
-    assert classes(per_class=100) == [0, 2, 1]
-    assert classes(agnostic=True) == [0]
-    assert classes(classes=np.array([1, 2])) == [2]
+    assert kept() == [(1, 0), (2, 2)]
+    assert kept(agnostic=True) == [(1, 0)]
+    assert kept(classes=np.array([1, 2])) == [(2, 2)]
+    assert kept(max_detections=1) == [(1, 0)]
+    assert kept(max_per_class=100) == [(1, 0), (2, 2), (1, 1)]
+    assert kept(max_per_class=100, max_detections=2) == [(1, 0), (2, 2)]
+
+
+def test_no_candidates_give_no_detections():
+    nothing = Candidates(np.zeros((0, 4), np.float32), np.zeros((0, 3), np.float32))
+    for max_per_class in (None, 100):
+        kept = non_max_suppression(nothing, NmsSettings(0.25, 0.7, max_per_class=max_per_class))
+        assert len(kept.anchors) == 0

@@ -1,1 +1,1 @@
-"""How good a detector is: COCO metrics, curves and confusions."""
+"""Measure a model: COCO's metrics, its mistakes, and the report that shows them."""

@@ -1,127 +1,225 @@
-"""COCO's metrics, computed by hotcoco."""
+"""Compute COCO's metrics with hotcoco, in pieces that keep its time and memory small.
 
-from collections.abc import Sequence
+Every metric is a mean over the classes, so they can be evaluated a batch at a time. A crowded
+image is cut into parts whose boxes do not touch. Neither changes a result.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import hotcoco
 import numpy as np
 
-from onelook.datasets.dataset import Sample
+from onelook.evaluation.cap import rank_in_class
+from onelook.evaluation.ground_truth import GroundTruth
 from onelook.structures import boxes, matching
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
+from onelook.tasks import Task
 
-FIGURES = (
-    *("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large"),
-    *("AR1", "AR10", "AR100", "AR_small", "AR_medium", "AR_large"),
-)
-PART = 64  # objects, about, in each part of a crowded image
-LOWEST_IOU = 0.499  # at which COCO matches, less a margin for rounding
+BATCH_DETECTIONS = 500_000  # hotcoco takes about 400 bytes for each
+CLASS_COST = 1000  # a class's curves take the memory of about this many detections
+PART_OBJECTS = 64  # in each part of a crowded image, roughly
+MIN_IOU = 0.499  # the lowest at which COCO matches, less a margin for rounding
+NO_SIZE = -1.0  # COCO ignores an object with this area, and still matches it by IoU
 
 
 class Scene(NamedTuple):
     """One image, or a part of one."""
 
-    truth: Array  # (G, 7) x1, y1, x2, y2, class id, area, whether it is a crowd
-    found: Array  # (D, 6) x1, y1, x2, y2, class id, score
+    truth: GroundTruth
+    found: Detections
+
+
+class ClassMetrics(NamedTuple):
+    """COCO's results for each of K classes."""
+
+    values: dict[str, Array]  # twelve of (K,); -1 where a class has no object of that size
+    curves: Array  # (K, 101) precision at IoU 0.5, at recalls from 0 to 1
+
+    def means(self) -> dict[str, float]:
+        """Average each metric over the classes that have it. It is -1 if none has."""
+        means = {}
+        for name, values in self.values.items():
+            measured = values[values >= 0]
+            means[name] = float(measured.mean()) if len(measured) else -1.0
+        return means
 
 
 def coco_metrics(
-    samples: Sequence[Sample], detections: Sequence[Detections], classes: int, most: int
-) -> tuple[dict[str, float], Array]:
-    """The twelve figures, and precision by (IoU threshold, recall, class)."""
-    pairs = list(zip(samples, detections, strict=True))
-    if all(
-        isinstance(sample.image_id, int) for sample in samples
-    ):  # pycocotools breaks ties between scores by id
-        pairs.sort(key=lambda pair: int(pair[0].image_id or 0))
-    scenes = [_scene(sample, found) for sample, found in pairs]
-    if all(len(scene.truth) <= PART for scene in scenes):
-        return _evaluate(scenes, classes, most)
+    task: Task, scenes: Sequence[Scene], class_ids: Array, max_per_class: int
+) -> ClassMetrics:
+    """Evaluate the classes in `class_ids`, which are in rising order.
 
-    # COCO compares every detection in an image with every object, which in a crowd costs more than the detector.
-    # Parts that do not touch give the same matches. Only the recalls of an image's best 1 and 10 need it whole.
-    scenes = _without_ties(scenes)
-    figures, precision = _evaluate(
-        [part for scene in scenes for part in _parts(_best(scene, most))], classes, most
-    )
-    whole, _ = _evaluate([_best(scene, 10) for scene in scenes], classes, most)
-    return figures | {name: whole[name] for name in ("AR1", "AR10")}, precision
+    Only the best `max_per_class` detections of a class in a scene count. Of detections with
+    equal scores, that of the earlier scene ranks higher.
+    """
+    results = []
+    for batch in _class_batches(scenes, class_ids):
+        own_scenes = [_allow_repeats_on_difficult(task, _only(scene, batch)) for scene in scenes]
+        is_crowded = any(len(scene.truth) > PART_OBJECTS for scene in own_scenes)
+        evaluate = _evaluate_in_parts if is_crowded else _evaluate
+        results.append(evaluate(task, own_scenes, batch, max_per_class))
+    values = {
+        name: np.concatenate([result.values[name] for result in results])
+        for name in results[0].values
+    }
+    return ClassMetrics(values, np.concatenate([result.curves for result in results]))
 
 
-def _scene(sample: Sample, found: Detections) -> Scene:
-    xyxy = np.concatenate([sample.xyxy, sample.crowd_xyxy]).astype(float)
-    areas = boxes.area(xyxy)
-    if sample.areas is not None:
-        areas[: len(sample.areas)] = sample.areas
-    class_ids, crowd = (
-        np.r_[sample.class_ids, sample.crowd_class_ids],
-        np.arange(len(xyxy)) >= len(sample.xyxy),
-    )
-    return Scene(
-        np.column_stack([xyxy, class_ids, areas, crowd]),
-        np.column_stack([found.xyxy, found.class_ids, found.scores]),
-    )
+def _class_batches(scenes: Sequence[Scene], class_ids: Array) -> list[Array]:
+    """Split the classes into runs that each have about BATCH_DETECTIONS detections."""
+    counts = np.zeros(class_ids.max() + 1, np.int64)
+    for scene in scenes:
+        counts += np.bincount(scene.found.class_ids, minlength=len(counts))[: len(counts)]
+    batch_ids = np.cumsum(counts[class_ids] + CLASS_COST) // BATCH_DETECTIONS
+    return [class_ids[batch_ids == batch_id] for batch_id in np.unique(batch_ids)]
 
 
-def _evaluate(scenes: Sequence[Scene], classes: int, most: int) -> tuple[dict[str, float], Array]:
-    truth, found = (np.concatenate(side) for side in zip(*scenes, strict=True))
-    truth_image, found_image = (
-        np.arange(len(scenes)).repeat(list(map(len, side))) for side in zip(*scenes, strict=True)
-    )
-    ground_truth = hotcoco.COCO.from_arrays(
-        images=[
-            {"id": image, "width": 1, "height": 1} for image in range(len(scenes))
-        ],  # only masks need the size
-        categories=[{"id": index, "name": str(index)} for index in range(classes)],
-        image_ids=truth_image,
-        category_ids=truth[:, 4],
-        boxes=boxes.to_xywh(truth[:, :4]),
-        area=truth[:, 5],
-        iscrowd=truth[:, 6].astype(bool),
-    )
-    results = ground_truth.load_res(
-        np.column_stack([found_image, boxes.to_xywh(found[:, :4]), found[:, [5, 4]]])
-    )
-    evaluator = hotcoco.COCOeval(ground_truth, results, "bbox")
-    evaluator.params.max_dets = [1, 10, most]
+def _only(scene: Scene, class_ids: Array) -> Scene:
+    """Keep the labels and detections of these classes."""
+    is_wanted = np.zeros(len(scene.found.names), bool)
+    is_wanted[class_ids] = True
+    truth, found = scene
+    return Scene(truth[is_wanted[truth.class_ids]], found[is_wanted[found.class_ids]])
+
+
+def _allow_repeats_on_difficult(task: Task, scene: Scene) -> Scene:
+    """Repeat each difficult object once for every detection that could match it.
+
+    Pascal VOC ignores all detections of a difficult object, but COCO matches a label only once.
+    """
+    truth, found = scene
+    if not truth.is_difficult.any():
+        return scene
+    rows, columns, _ = task.overlapping(found.xyxy, truth.xyxy, MIN_IOU)
+    is_same_class = found.class_ids[rows] == truth.class_ids[columns]
+    detection_counts = np.bincount(columns[is_same_class], minlength=len(truth))
+    repeats = np.where(truth.is_difficult, detection_counts, 1)
+    return Scene(truth[np.arange(len(truth)).repeat(repeats)], found)
+
+
+# Handing scenes to hotcoco
+
+
+def _evaluate(
+    task: Task, scenes: Sequence[Scene], class_ids: Array, max_per_class: int
+) -> ClassMetrics:
+    labels = _coco_labels([scene.truth for scene in scenes], class_ids)
+    results = labels.load_res(_coco_results([scene.found for scene in scenes]))
+    evaluator = hotcoco.COCOeval(labels, results, task.iou_type)
+    evaluator.params.max_dets = [1, 10, max_per_class]
     evaluator.evaluate()
     evaluator.accumulate()
-    evaluator.summary_lines()
-    assert evaluator.eval is not None
-    figures = dict(zip(FIGURES, map(float, evaluator.stats), strict=True))
-    return figures, np.array(evaluator.eval["precision"][..., 0, -1])
+    arrays = evaluator.eval
+    assert arrays is not None
+
+    # T IoU thresholds from 0.5 to 0.95; 4 sizes: all, small, medium and large; 3 `max_dets`.
+    precision = arrays["precision"][..., -1]  # (T, 101, K, 4)
+    recall = arrays["recall"].mean(axis=0)  # (K, 4, 3)
+    ap_by_iou = precision.mean(axis=1)  # (T, K, 4)
+    ap = ap_by_iou.mean(axis=0)  # (K, 4)
+    values = {
+        "AP": ap[:, 0],
+        "AP50": ap_by_iou[0, :, 0],
+        "AP75": ap_by_iou[5, :, 0],
+        "AP_small": ap[:, 1],
+        "AP_medium": ap[:, 2],
+        "AP_large": ap[:, 3],
+        "AR1": recall[:, 0, 0],
+        "AR10": recall[:, 0, 1],
+        "AR100": recall[:, 0, 2],
+        "AR_small": recall[:, 1, 2],
+        "AR_medium": recall[:, 2, 2],
+        "AR_large": recall[:, 3, 2],
+    }
+    return ClassMetrics(values, curves=precision[0, :, :, 0].T.copy())
+
+
+def _coco_labels(truths: Sequence[GroundTruth], class_ids: Array) -> hotcoco.COCO:
+    """Build a COCO data set in which a scene's image id is its index."""
+    xyxy = np.concatenate([truth.xyxy for truth in truths], dtype=np.float64)
+    areas = np.concatenate([truth.areas for truth in truths])
+    is_difficult = np.concatenate([truth.is_difficult for truth in truths])
+    return hotcoco.COCO.from_arrays(
+        # Only masks need an image's size.
+        images=[{"id": index, "width": 1, "height": 1} for index in range(len(truths))],
+        categories=[{"id": class_id, "name": str(class_id)} for class_id in class_ids.tolist()],
+        image_ids=np.arange(len(truths)).repeat([len(truth) for truth in truths]),
+        category_ids=np.concatenate([truth.class_ids for truth in truths]),
+        boxes=boxes.to_xywh(xyxy),
+        area=np.where(is_difficult, NO_SIZE, areas),
+        iscrowd=np.concatenate([truth.is_crowd for truth in truths]),
+    )
+
+
+def _coco_results(detections: Sequence[Detections]) -> Array:
+    """Build COCO's (N, 7) array of results: image id, x, y, width, height, score and class id."""
+    image_ids = np.arange(len(detections)).repeat([len(found) for found in detections])
+    xyxy = np.concatenate([found.xyxy for found in detections], dtype=np.float64)
+    scores = np.concatenate([found.scores for found in detections])
+    class_ids = np.concatenate([found.class_ids for found in detections])
+    return np.column_stack([image_ids, boxes.to_xywh(xyxy), scores, class_ids])
+
+
+# Crowded images
+
+
+def _evaluate_in_parts(
+    task: Task, scenes: Sequence[Scene], class_ids: Array, max_per_class: int
+) -> ClassMetrics:
+    """Give the result of `_evaluate`, but faster where an image has many objects.
+
+    COCO compares every detection in an image with every object, which can cost more than
+    running the network.
+    """
+    scenes = _without_ties(scenes)
+    parts = [part for scene in scenes for part in _parts(task, _best(scene, max_per_class))]
+    metrics = _evaluate(task, parts, class_ids, max_per_class)
+    # These two are about an image's best 1 and 10 detections, so they need it whole.
+    whole = _evaluate(task, [_best(scene, 10) for scene in scenes], class_ids, max_per_class)
+    metrics.values.update(AR1=whole.values["AR1"], AR10=whole.values["AR10"])
+    return metrics
 
 
 def _without_ties(scenes: Sequence[Scene]) -> list[Scene]:
-    """Each score becomes its rank, with equal ones in the order in which COCO takes them."""
-    found = np.concatenate([scene.found for scene in scenes])
-    found[np.argsort(-found[:, 5], kind="stable"), 5] = np.linspace(1, 0.5, len(found))
+    """Replace the scores by distinct ones in the same order, which splitting cannot disturb."""
+    scores = np.concatenate([scene.found.scores for scene in scenes])
+    distinct_scores = np.empty(len(scores))
+    distinct_scores[np.argsort(-scores, kind="stable")] = np.linspace(1, 0.5, len(scores))
     ends = np.cumsum([len(scene.found) for scene in scenes])
     return [
-        Scene(scene.truth, own)
-        for scene, own in zip(scenes, np.split(found, ends[:-1]), strict=True)
+        Scene(scene.truth, replace(scene.found, scores=own_scores))
+        for scene, own_scores in zip(scenes, np.split(distinct_scores, ends[:-1]), strict=True)
     ]
 
 
 def _best(scene: Scene, count: int) -> Scene:
-    """With only the `count` surest detections of each class."""
-    found = scene.found[np.lexsort((-scene.found[:, 5], scene.found[:, 4]))]
-    place_in_class = np.arange(len(found)) - np.searchsorted(found[:, 4], found[:, 4])
-    return Scene(scene.truth, found[place_in_class < count])
+    """Keep the `count` highest-scoring detections of each class."""
+    truth, found = scene
+    return Scene(truth, found[rank_in_class(found.class_ids, found.scores) < count])
 
 
-def _parts(scene: Scene) -> list[Scene]:
-    """A detection stays with every object that it could match. A crowd can match any number, so each part gets it."""
-    is_crowd = scene.truth[:, 6] > 0
-    objects, count = scene.truth[~is_crowd], int((~is_crowd).sum())
-    rows, columns, _ = matching.overlapping(scene.found[:, :4], objects[:, :4], LOWEST_IOU)
-    leader = matching.connected(count + len(scene.found), np.column_stack([columns, count + rows]))
-    part = np.where(leader < count, leader // PART, -1)  # -1 has the detections that match nothing
-    return [
-        Scene(
-            np.r_[objects[part[:count] == number], scene.truth[is_crowd]],
-            scene.found[part[count:] == number],
-        )
-        for number in range(-1, part.max(initial=0) + 1)
-    ]
+def _parts(task: Task, scene: Scene) -> Iterator[Scene]:
+    """Split a scene so that each detection stays with every object that it could match.
+
+    A crowd can match any number of detections, so every part gets all crowds.
+    """
+    truth, found = scene
+    if len(truth) <= PART_OBJECTS:
+        yield scene
+        return
+    objects = np.flatnonzero(~truth.is_crowd)
+    crowds = np.flatnonzero(truth.is_crowd)
+
+    # In this graph the objects are the first nodes, and the detections follow.
+    rows, columns, _ = task.overlapping(found.xyxy, truth.xyxy[objects], MIN_IOU)
+    links = np.column_stack([columns, len(objects) + rows])
+    components = matching.connected(len(objects) + len(found), links)
+    has_object = components < len(objects)
+    part_ids = np.where(has_object, components // PART_OBJECTS, -1)  # -1 matches nothing
+    object_parts, detection_parts = np.split(part_ids, [len(objects)])
+    for part_id in np.unique(part_ids):
+        labels = np.concatenate([objects[object_parts == part_id], crowds])
+        yield Scene(truth[labels], found[np.flatnonzero(detection_parts == part_id)])

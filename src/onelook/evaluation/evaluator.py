@@ -1,107 +1,244 @@
-"""Scores a model on one split: matches its classes to the data set's, and collects the figures."""
+"""Score a model's detections on one split of a data set."""
 
 import math
-import re
+import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from onelook.console import note
-from onelook.datasets.dataset import Dataset
+from onelook.datasets.dataset import Dataset, Sample
 from onelook.errors import InputError, require
-from onelook.evaluation.coco import coco_metrics
+from onelook.evaluation.cap import CappedDetections, class_caps
+from onelook.evaluation.classes import listed, match_classes
+from onelook.evaluation.coco import Scene, coco_metrics
+from onelook.evaluation.ground_truth import GroundTruth
 from onelook.evaluation.result import Evaluation
+from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
-from onelook.structures.names import match_names
+from onelook.tasks import DetectionTask, Task
 
-EVALUATION_CONF = 0.001
-COCO_MOST = 100  # detections of one class in one image that COCO reads
+EVALUATION_CONF = 0.001  # so low that the precision-recall curves are all but complete
+COCO_MAX_PER_CLASS = 100  # detections of one class in one image that count for COCO
 
 
 class Evaluator:
-    """One split of a data set, set up to score one model."""
+    """One split of a data set, set up to score one model.
 
-    def __init__(self, dataset: Dataset, split: str, model_names: Sequence[str]) -> None:
-        self._dataset, self.samples, self._notes = dataset, dataset.split(split), list[str]()
-        counts = [
-            np.bincount(sample.class_ids).max() for sample in self.samples if len(sample.class_ids)
-        ]
+    Run the model on `samples`, at EVALUATION_CONF and with this object's `model_classes`,
+    `max_per_class` and `max_detections`. Then pass the results to `score`.
+
+    `classes` are the model's class ids to evaluate; the others are left out of every metric.
+    `iou` is the threshold of NMS, which is needed where two of the model's classes become one.
+    """
+
+    # An image's classes do not compete for places. Memory is bounded for each class: see cap.py.
+    max_detections: int | None = None
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: str,
+        model_names: Sequence[str],
+        classes: Sequence[int] | Array | None = None,
+        *,
+        task: Task | None = None,
+        iou: float = 0.7,
+    ) -> None:
+        self.samples = dataset.split(split)
+        self._dataset = dataset
+        self._names = tuple(dataset.names)
+        self._task = task or DetectionTask()
+        self._iou = iou
+        self._notes: list[str] = []
+
+        self._truths = [GroundTruth.of(sample) for sample in self.samples]
         require(
-            counts, f"{dataset.root}: the {split} split has no labelled objects to evaluate on."
+            self._count_objects(self._truths).any(),
+            f"{dataset.root}: the {split} split has no labelled objects to evaluate on. "
+            "Crowds and difficult objects do not count.",
         )
-        self._to_dataset = np.array(
-            self._match(model_names)
-        )  # model's class id -> the data set's, or -1
-        self.model_classes = np.flatnonzero(self._to_dataset >= 0)
-
-        self.most = (
-            COCO_MOST
-            if max(counts) <= COCO_MOST
-            else COCO_MOST * math.ceil(3 * max(counts) / COCO_MOST)
-        )
-        if self.most > COCO_MOST:
-            self._notes.append(
-                f"An image has {max(counts)} objects of one class, so COCO's limit of {COCO_MOST} detections for "
-                f"each class and image is raised to {self.most}."
-            )
-
-    def _match(self, model_names: Sequence[str]) -> list[int]:
-        names = self._dataset.names
-        matches = match_names(model_names, names)
-        if max(matches) < 0:
-            is_unnamed = any(
-                all(re.fullmatch(r"(class)?\d+", name) for name in side)
-                for side in (names, model_names)
-            )
-            require(
-                is_unnamed and len(names) <= len(model_names),
-                f"The model's classes ({', '.join(model_names[:8])}) and those of {self._dataset.root} "
-                f"({', '.join(names[:8])}) share no name. Rename the data set's classes, or use another model.",
-            )
+        match = match_classes(model_names, dataset)
+        if match.by_number:
             self._notes.append("The classes have no names to match, so they are matched by number.")
-            return [index if index < len(names) else -1 for index in range(len(model_names))]
-        used = set(np.concatenate([sample.class_ids for sample in self.samples]).tolist())
-        if unknown := [names[index] for index in sorted(used - set(matches))]:
-            self._notes.append(
-                f"The model does not know these classes, which count with AP 0: {', '.join(unknown)}."
-            )
-        return matches
+        self._dataset_ids = match.dataset_ids
+        self.model_classes = np.flatnonzero(match.dataset_ids >= 0)
+        if classes is not None:
+            self._narrow_to(classes, model_names, split)
+        self._is_merged = self._count_model_classes() > 1  # for each of the data set's classes
+        self._note_special_classes()
+        self.max_per_class = self._choose_max_per_class()
+        self.most = self.max_per_class
 
     def score(self, results: Iterable[Detections | InputError]) -> Evaluation:
-        """`results` has one entry for each of `samples`."""
-        names, samples, detections = tuple(self._dataset.names), [], []
-        for sample, found in zip(self.samples, results, strict=True):
+        """Score the model's results: for each of `samples`, its detections or why it has none."""
+        started = time.time()
+        caps = class_caps(
+            self._count_objects(self._truths), len(self.samples), len(self.model_classes)
+        )
+        capped = CappedDetections(caps)
+        readable = []
+        for index, found in zip(range(len(self.samples)), results, strict=True):
             if isinstance(found, InputError):
                 note(f"{found} It is left out of the evaluation.")
             else:
-                samples.append(sample)
-                detections.append(
-                    replace(found, class_ids=self._to_dataset[found.class_ids], names=names)
-                )
-        require(
-            any(len(sample.xyxy) for sample in samples),
-            f"{self._dataset.root}: no labelled image could be read.",
-        )
+                readable.append(index)
+                capped.add(self._for_dataset(found))
+        detections = capped.finish()
 
-        figures, precision = coco_metrics(samples, detections, len(names), self.most)
-        counts = np.bincount(
-            np.concatenate([sample.class_ids for sample in samples]), minlength=len(names)
-        )
-        present = {names[index]: index for index in np.flatnonzero(counts)}
+        truths = [self._truths[index] for index in readable]
+        object_counts = self._count_objects(truths)
+        require(object_counts.any(), f"{self._dataset.root}: no labelled image could be read.")
+        all_image_ids = coco_image_ids(self.samples, self._dataset.root)
+        image_ids = [all_image_ids[index] for index in readable]
+        scenes = [Scene(truth, found) for truth, found in zip(truths, detections, strict=True)]
+        if all(isinstance(image_id, int) for image_id in image_ids):
+            # pycocotools breaks ties between scores by the image's id.
+            scenes = [scenes[index] for index in np.argsort(image_ids, kind="stable")]
+        class_ids = np.flatnonzero(object_counts)
+        metrics = coco_metrics(self._task, scenes, class_ids, self.max_per_class)
+
+        notes = list(self._notes)
+        if len(readable) < len(self.samples):
+            unreadable = len(self.samples) - len(readable)
+            notes.append(f"Left out as unreadable: {unreadable} of {len(self.samples)} images.")
+        if capped.is_cut.any():
+            notes.append(capped.describe(object_counts))
+        names = [self._names[class_id] for class_id in class_ids]
         return Evaluation(
-            figures=figures,
-            per_class={
-                name: float(precision[..., index].mean()) for name, index in present.items()
-            },
-            per_class_ap50={
-                name: float(precision[0, :, index].mean()) for name, index in present.items()
-            },
-            objects={name: int(counts[index]) for name, index in present.items()},
-            max_detections=self.most,
-            notes=self._notes,
-            curves={name: precision[0, :, index] for name, index in present.items()},
+            metrics=metrics.means(),
+            per_class=dict(zip(names, metrics.values["AP"].tolist(), strict=True)),
+            per_class_ap50=dict(zip(names, metrics.values["AP50"].tolist(), strict=True)),
+            objects=dict(zip(names, object_counts[class_ids].tolist(), strict=True)),
+            max_detections=self.max_per_class,
+            notes=notes,
+            curves=dict(zip(names, metrics.curves, strict=True)),
+            started=started,
+            task=self._task,
             dataset=self._dataset,
-            samples=samples,
+            complete_above=float(capped.cutoffs.max()),
+            samples=[self.samples[index] for index in readable],
+            image_ids=image_ids,
+            ground_truth=truths,
             detections=detections,
         )
+
+    def _narrow_to(
+        self, classes: Sequence[int] | Array, model_names: Sequence[str], split: str
+    ) -> None:
+        """Leave out the detections and the labels of all but these classes of the model."""
+        self.model_classes = np.intersect1d(self.model_classes, classes).astype(np.int64)
+        is_chosen = self._count_model_classes() > 0
+        has_objects = self._count_objects(self._truths) > 0
+        require(
+            (is_chosen & has_objects).any(),
+            f"{self._dataset.root}: the {split} split has no objects of the chosen classes "
+            f"({listed([model_names[index] for index in classes])}). Choose others, or none.",
+        )
+        self._truths = [truth[is_chosen[truth.class_ids]] for truth in self._truths]
+        self._note_classes(
+            has_objects & ~is_chosen, "These classes were not chosen, and are left out of the mean"
+        )
+
+    def _note_special_classes(self) -> None:
+        """Tell of the classes that the model lacks or has twice, and of difficult objects."""
+        has_objects = self._count_objects(self._truths) > 0
+        is_unknown = self._count_model_classes() == 0
+        self._note_classes(
+            has_objects & is_unknown, "The model does not know these classes, which count with AP 0"
+        )
+        self._note_classes(
+            self._is_merged, "The model has several classes of these names, which count as one"
+        )
+        difficult = sum(np.count_nonzero(truth.is_difficult) for truth in self._truths)
+        if difficult:
+            self._notes.append(
+                f"Objects marked as difficult ({difficult}) count neither as found nor as missed."
+            )
+
+    def _note_classes(self, mask: Array, message: str) -> None:
+        if mask.any():
+            names = [self._names[class_id] for class_id in np.flatnonzero(mask)]
+            self._notes.append(f"{message}: {listed(names)}.")
+
+    def _choose_max_per_class(self) -> int:
+        """Take COCO's limit, unless an image has more objects of a class than that could find."""
+        largest = 0
+        for truth in self._truths:
+            counts = np.bincount(truth.class_ids[~truth.is_crowd])
+            largest = max(largest, int(counts.max(initial=0)))
+        if largest <= COCO_MAX_PER_CLASS:
+            return COCO_MAX_PER_CLASS
+        limit = COCO_MAX_PER_CLASS * math.ceil(3 * largest / COCO_MAX_PER_CLASS)
+        self._notes.append(
+            f"An image has {largest} objects of one class, so COCO's limit of "
+            f"{COCO_MAX_PER_CLASS} detections for each class and image is raised to {limit}."
+        )
+        return limit
+
+    def _count_objects(self, truths: Sequence[GroundTruth]) -> Array:
+        """Count the objects of each of the data set's classes, without the ignored ones."""
+        class_ids = [truth.class_ids[~truth.is_ignored] for truth in truths]
+        all_class_ids = np.concatenate([np.zeros(0, np.int64), *class_ids])
+        return np.bincount(all_class_ids, minlength=len(self._names))
+
+    def _count_model_classes(self) -> Array:
+        """Count for each of the data set's classes how many of `model_classes` stand for it."""
+        return np.bincount(self._dataset_ids[self.model_classes], minlength=len(self._names))
+
+    def _for_dataset(self, found: Detections) -> Detections:
+        """Keep the detections of `model_classes`, and give them the data set's class ids."""
+        is_evaluated = np.zeros(len(self._dataset_ids), bool)
+        is_evaluated[self.model_classes] = True
+        if not is_evaluated[found.class_ids].all():
+            found = found[is_evaluated[found.class_ids]]
+        if self._is_merged.any():
+            found = self._suppress_across_merged_classes(found)
+        class_ids = self._dataset_ids[found.class_ids]
+        return replace(found, class_ids=class_ids, names=self._names)
+
+    def _suppress_across_merged_classes(self, found: Detections) -> Detections:
+        """Drop a detection that overlaps a better one of another model class of the same name.
+
+        NMS kept both, and the second would be a false positive.
+        """
+        class_ids = self._dataset_ids[found.class_ids]
+        merged = np.flatnonzero(self._is_merged[class_ids])
+        rows, columns, ious = self._task.overlapping(
+            found.xyxy[merged], found.xyxy[merged], self._iou
+        )
+        worse = merged[rows]
+        better = merged[columns]  # where it comes first, since detections are sorted by score
+        is_duplicate = (better < worse) & (ious > self._iou)
+        is_duplicate &= class_ids[better] == class_ids[worse]
+        is_duplicate &= found.class_ids[better] != found.class_ids[worse]
+        return found[np.delete(np.arange(len(found)), worse[is_duplicate])]
+
+
+def coco_image_ids(samples: Sequence[Sample], root: Path) -> list[int | str]:
+    """Give each image an id for COCO results that no other image of `samples` has.
+
+    That is the first of these to be its alone: the id that its COCO file states, its file's
+    name, and its path from `root`.
+    """
+    stated_ids = {sample.path: sample.image_id for sample in samples}
+    uses: Counter[int | str | None] = Counter()
+    for path, stated_id in stated_ids.items():
+        uses.update({stated_id, path.name})
+
+    image_ids: list[int | str] = []
+    for sample in samples:
+        path = sample.path
+        stated_id = stated_ids[path]
+        if stated_id is not None and uses[stated_id] == 1:
+            image_ids.append(stated_id)
+        elif uses[path.name] == 1:
+            image_ids.append(path.name)
+        elif path.is_relative_to(root):
+            image_ids.append(path.relative_to(root).as_posix())
+        else:
+            image_ids.append(path.absolute().as_posix())
+    return image_ids

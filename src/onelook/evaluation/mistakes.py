@@ -1,108 +1,201 @@
-"""What goes wrong at the best score threshold: confusions, misses and false alarms."""
+"""Find the score threshold with the best F1, and the false positives and negatives there."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from onelook.datasets.dataset import Sample
-from onelook.evaluation.result import Evaluation
-from onelook.structures import boxes, matching
+from onelook.evaluation.ground_truth import GroundTruth
+from onelook.structures import boxes
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
+from onelook.structures.matching import Overlaps, greedy_pairs
+from onelook.tasks import Task
 
 MATCH_IOU = 0.5
+THRESHOLDS = np.arange(1001) / 1000  # as they are printed, so that a user can type the best one
+UNMATCHED = -1
+
+
+class ImageMatches(NamedTuple):
+    """How one image's D detections pair with its G labels, whatever the threshold."""
+
+    overlaps: Overlaps  # of detections (rows) with objects that are not ignored, of any class
+    gt_index: Array  # (D,) the object that each detection found, or UNMATCHED
+    is_false_positive: Array  # (D,) bool: it found no object, and no ignored label either
 
 
 class ImageMistakes(NamedTuple):
-    sample: Sample
-    found: Detections  # those at or above the threshold
-    missed: Array  # (objects,) bool
-    false: Array  # (detections,) bool
+    """One image's D detections and G labels, judged at a threshold."""
+
+    is_true_positive: Array  # (D,) bool
+    is_false_positive: Array  # (D,) bool
+    is_false_negative: Array  # (G,) bool
+
+
+class Sweep(NamedTuple):
+    """Counts over all classes, at IoU 0.5, for each of THRESHOLDS. NaN where it is not known."""
+
+    precision: Array
+    recall: Array
+    f1: Array
+
+
+class Confusion(NamedTuple):
+    """The K cells of a confusion matrix that are not zero. Class id C is the background."""
+
+    true_ids: Array  # (K,)
+    predicted_ids: Array  # (K,)
+    counts: Array  # (K,)
+
+    def matrix(self, class_ids: Array) -> Array:
+        """Return the counts by [true, predicted] for these classes, which are in rising order."""
+        is_inside = np.isin(self.true_ids, class_ids) & np.isin(self.predicted_ids, class_ids)
+        rows = np.searchsorted(class_ids, self.true_ids[is_inside])
+        columns = np.searchsorted(class_ids, self.predicted_ids[is_inside])
+        matrix = np.zeros((len(class_ids), len(class_ids)), np.int64)
+        matrix[rows, columns] = self.counts[is_inside]
+        return matrix
 
 
 class Mistakes(NamedTuple):
-    threshold: float  # the score with the best F1
-    f1: float
+    """How a model does at the threshold with the best F1."""
+
+    conf: float  # that threshold
     precision: float
     recall: float
-    sweep: Array  # (101, 3) precision, recall and F1 at thresholds from 0 to 1
-    confusion: Array  # (C + 1, C + 1) counts by [true, predicted]; the last index is "nothing"
+    f1: float
+    confusion: Confusion
     images: list[ImageMistakes]
+    sweep: Sweep
 
 
-def find_mistakes(evaluation: Evaluation) -> Mistakes:
-    pairs = zip(evaluation.samples, evaluation.detections, strict=True)
-    matched = [(sample, *_match(sample, found)) for sample, found in pairs]
-    scores = np.concatenate([found.scores for _, found, _ in matched])
-    hits = np.concatenate([objects >= 0 for _, _, objects in matched])
-    order = np.argsort(-scores, kind="stable")
-    scores, hit_count = scores[order], np.r_[0, np.cumsum(hits[order])]
-    total = sum(evaluation.objects.values())
+def find_mistakes(
+    task: Task,
+    truths: Sequence[GroundTruth],
+    detections: Sequence[Detections],
+    class_count: int,
+    complete_above: float,
+) -> Mistakes:
+    """Match each image's detections to its labels, and judge them at the best threshold.
 
-    def quality(thresholds: Array) -> Array:
-        count = np.searchsorted(-scores, -thresholds, side="right")
-        right = hit_count[count]
-        return np.column_stack(
-            [
-                np.where(count, right / np.maximum(count, 1), 1),
-                right / total,
-                2 * right / (count + total),
-            ]
-        )
+    Detections with a score up to `complete_above` may have been dropped. Precision would look
+    too good below it, so the threshold is chosen at or above it.
+    """
+    matches = [_match(task, *image) for image in zip(truths, detections, strict=True)]
+    object_count = sum(np.count_nonzero(~truth.is_ignored) for truth in truths)
+    sweep = _sweep(detections, matches, object_count, complete_above)
+    best = 1 + int(np.nanargmax(sweep.f1[1:]))  # evaluation itself starts at THRESHOLDS[1]
+    conf = float(THRESHOLDS[best])
 
-    candidates = (
-        np.arange(1, 1000) / 1000
-    )  # as they are shown, so that typing the threshold gives these figures
-    best = int(quality(candidates)[:, 2].argmax())
-    precision, recall, f1 = quality(candidates[best : best + 1])[0].tolist()
-
-    nothing = len(evaluation.dataset.names)
-    confusion, images = np.zeros((nothing + 1, nothing + 1), np.int32), []
-    for sample, found, objects in matched:
-        sure = found.scores >= candidates[best]
-        found, objects = found[sure], objects[sure]
-        missed, false = ~np.isin(np.arange(len(sample.xyxy)), objects), objects < 0
-        images.append(ImageMistakes(sample, found, missed, false))
-        # A false alarm on a missed object is one confusion, not two separate errors.
-        objects[false] = np.r_[np.flatnonzero(missed), -1][
-            _pair_up(found.xyxy[false], sample.xyxy[missed])
-        ]
-        np.add.at(confusion, (np.r_[sample.class_ids, nothing][objects], found.class_ids), 1)
-        np.add.at(confusion[:, nothing], np.delete(sample.class_ids, objects[objects >= 0]), 1)
+    images = []
+    cells = []
+    for truth, found, match in zip(truths, detections, matches, strict=True):
+        image = _judge(truth, found, match, conf)
+        images.append(image)
+        cells.append(_confusion_cells(truth, found, match, image, background=class_count))
+    distinct_cells, counts = np.unique(np.concatenate(cells), return_counts=True)
+    true_ids, predicted_ids = np.divmod(distinct_cells, class_count + 1)
     return Mistakes(
-        float(candidates[best]),
-        f1,
-        precision,
-        recall,
-        quality(np.linspace(0, 1, 101)),
-        confusion,
-        images,
+        conf=conf,
+        precision=float(sweep.precision[best]),
+        recall=float(sweep.recall[best]),
+        f1=float(sweep.f1[best]),
+        confusion=Confusion(true_ids, predicted_ids, counts),
+        images=images,
+        sweep=sweep,
     )
 
 
-def _match(sample: Sample, found: Detections) -> tuple[Detections, Array]:
-    """The detections that count, and each one's object or -1. One that lies in a crowd of its class does not count."""
-    objects = np.full(len(found), -1)
-    for class_id in np.unique(sample.class_ids):
-        rows, own = (
-            np.flatnonzero(found.class_ids == class_id),
-            np.flatnonzero(sample.class_ids == class_id),
-        )
-        objects[rows] = np.r_[own, -1][_pair_up(found.xyxy[rows], sample.xyxy[own])]
-    covered = (
-        boxes.intersection(found.xyxy, sample.crowd_xyxy)
-        >= MATCH_IOU * boxes.area(found.xyxy)[:, None]
-    )
-    counts = (objects >= 0) | ~(covered & (found.class_ids[:, None] == sample.crowd_class_ids)).any(
-        axis=1
-    )
-    return found[counts], objects[counts]
+def _match(task: Task, truth: GroundTruth, found: Detections) -> ImageMatches:
+    """Pair detections with objects of their class, and excuse those that lie on ignored labels."""
+    overlaps = Overlaps(*task.overlapping(found.xyxy, truth.xyxy, MATCH_IOU))
+    is_same_class = found.class_ids[overlaps.rows] == truth.class_ids[overlaps.columns]
+    is_on_object = ~truth.is_ignored[overlaps.columns]
+    pairs = _pair_up(overlaps.where(is_same_class & is_on_object), found.scores)
+    gt_index = np.full(len(found), UNMATCHED, np.int32)
+    gt_index[pairs.rows] = pairs.columns
+
+    is_false_positive = gt_index == UNMATCHED
+    is_on_difficult = is_same_class & truth.is_difficult[overlaps.columns]
+    is_false_positive[overlaps.rows[is_on_difficult]] = False
+    if truth.is_crowd.any():
+        is_false_positive &= ~_is_in_crowd(found, truth[truth.is_crowd])
+    return ImageMatches(overlaps.where(is_on_object), gt_index, is_false_positive)
 
 
-def _pair_up(found: Array, true: Array) -> Array:
-    """For each box in `found`, the index of its object in `true`, or -1. The surest detection chooses first."""
-    rows, columns, overlaps = matching.overlapping(found, true, MATCH_IOU)
-    taken = matching.greedy_pairs(rows, columns, np.lexsort((columns, -overlaps, rows)))
-    objects = np.full(len(found), -1)
-    objects[rows[taken]] = columns[taken]
-    return objects
+def _pair_up(overlaps: Overlaps, scores: Array) -> Overlaps:
+    """From the highest score down, give each detection the free object that it overlaps most."""
+    rows, columns, ious = overlaps
+    order = np.lexsort((columns, -ious, rows, -scores[rows]))
+    return overlaps.where(np.array(greedy_pairs(rows, columns, order), np.int64))
+
+
+def _is_in_crowd(found: Detections, crowds: GroundTruth) -> Array:
+    """Tell for each detection whether half of it lies in a crowd of its class."""
+    shared_areas = boxes.intersection(found.xyxy, crowds.xyxy)
+    is_inside = shared_areas >= MATCH_IOU * boxes.area(found.xyxy)[:, None]
+    is_same_class = found.class_ids[:, None] == crowds.class_ids
+    return (is_inside & is_same_class).any(axis=1)
+
+
+def _sweep(
+    detections: Sequence[Detections],
+    matches: Sequence[ImageMatches],
+    object_count: int,
+    complete_above: float,
+) -> Sweep:
+    """Compute precision, recall and F1 at every threshold."""
+    scores = np.concatenate([found.scores for found in detections])
+    is_true_positive = np.concatenate([match.gt_index != UNMATCHED for match in matches])
+    is_false_positive = np.concatenate([match.is_false_positive for match in matches])
+    thresholds = THRESHOLDS.astype(np.float32)  # as NMS compares them
+    true_positives = _count_above(scores[is_true_positive], thresholds)
+    reported = true_positives + _count_above(scores[is_false_positive], thresholds)
+
+    precision = true_positives / np.maximum(reported, 1)
+    recall = true_positives / object_count
+    f1 = 2 * true_positives / (reported + object_count)
+    for values in (precision, recall, f1):
+        values[thresholds < complete_above] = np.nan
+    return Sweep(precision, recall, f1)
+
+
+def _count_above(scores: Array, thresholds: Array) -> Array:
+    return len(scores) - np.searchsorted(np.sort(scores), thresholds, side="right")
+
+
+def _judge(
+    truth: GroundTruth, found: Detections, match: ImageMatches, conf: float
+) -> ImageMistakes:
+    """Judge the detections above `conf`. They chose first, so their matches hold as they are."""
+    is_reported = found.scores > conf
+    is_true_positive = is_reported & (match.gt_index != UNMATCHED)
+    is_false_negative = ~truth.is_ignored
+    is_false_negative[match.gt_index[is_true_positive]] = False
+    return ImageMistakes(is_true_positive, is_reported & match.is_false_positive, is_false_negative)
+
+
+def _confusion_cells(
+    truth: GroundTruth,
+    found: Detections,
+    match: ImageMatches,
+    image: ImageMistakes,
+    background: int,
+) -> Array:
+    """Return the flat index in the confusion matrix of each detection and each missed object."""
+    # A false positive that lies on a false negative is one confusion, and not two mistakes.
+    is_false_positive = image.is_false_positive[match.overlaps.rows]
+    is_false_negative = image.is_false_negative[match.overlaps.columns]
+    confused = _pair_up(match.overlaps.where(is_false_positive & is_false_negative), found.scores)
+
+    true_ids = np.where(image.is_true_positive, found.class_ids, background)
+    true_ids[confused.rows] = truth.class_ids[confused.columns]
+    is_counted = image.is_true_positive | image.is_false_positive
+    is_missed = image.is_false_negative.copy()
+    is_missed[confused.columns] = False
+
+    row_length = background + 1
+    detection_cells = true_ids[is_counted] * row_length + found.class_ids[is_counted]
+    missed_cells = truth.class_ids[is_missed] * row_length + background
+    return np.concatenate([detection_cells, missed_cells])

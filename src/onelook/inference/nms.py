@@ -1,4 +1,7 @@
-"""From scored anchors to one box per object. There is no time limit and no cap."""
+"""Non-maximum suppression (NMS): of the many anchors that see one object, keep the best.
+
+There is no time limit, and no cap unless the settings ask for one.
+"""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,77 +13,93 @@ from onelook.structures.boxes import Array, to_xywh
 from onelook.structures.candidates import Candidates, Kept
 from onelook.structures.matching import overlapping
 
-BLOCK = 400  # boxes
+BLOCK_SIZE = 400  # boxes that OpenCV is given at a time
 
 
 @dataclass(frozen=True, slots=True)
 class NmsSettings:
-    conf: float
-    iou: float
+    """Which candidates become detections.
+
+    An anchor usually offers only its best class. Evaluation sets `max_per_class`, and then an
+    anchor offers every class whose score is above `conf`.
+    """
+
+    conf: float  # a score must be above this
+    iou: float  # a box that overlaps a better one by more than this is dropped
     classes: Array | None = None  # the only class ids to report
     agnostic: bool = False  # boxes of different classes suppress each other too
-    # To evaluate, an anchor offers every class over `conf`, and COCO reads only this many boxes of each.
-    max_per_class: int | None = None
-    max_detections: int | None = None  # in one image, over all classes
+    max_per_class: int | None = None  # detections of one class in one image
+    max_detections: int | None = None  # of all classes in one image
 
 
-def non_max_suppression(candidates: Candidates, rules: NmsSettings) -> Kept:
-    """Keep one anchor for each object."""
-    if rules.max_per_class:
-        anchors, class_ids = np.divmod(
-            np.flatnonzero(candidates.scores > rules.conf), candidates.scores.shape[1]
-        )
-    else:
-        anchors, class_ids = np.arange(len(candidates.scores)), candidates.scores.argmax(axis=1)
+def non_max_suppression(candidates: Candidates, settings: NmsSettings) -> Kept:
+    """Choose one image's detections among its candidates, from the highest score down."""
+    anchors, class_ids = _above_threshold(candidates.scores, settings)
     scores = candidates.scores[anchors, class_ids]
-    wanted = scores > rules.conf
-    if rules.classes is not None:
-        wanted &= np.isin(class_ids, rules.classes)
-    anchors, scores, class_ids = anchors[wanted], scores[wanted], class_ids[wanted]
-    kept = grouped_nms(
-        candidates.xyxy[anchors],
-        scores,
-        class_ids * (not rules.agnostic),
-        rules.iou,
-        rules.max_per_class,
-    )
-    kept = kept[: rules.max_detections]
+    groups = np.zeros_like(class_ids) if settings.agnostic else class_ids
+    xyxy = candidates.xyxy.take(anchors, axis=0)
+    kept = grouped_nms(xyxy, scores, groups, settings.iou, settings.max_per_class)
+    kept = kept[: settings.max_detections]
     return Kept(anchors[kept], class_ids[kept], scores[kept])
 
 
+def _above_threshold(scores: Array, settings: NmsSettings) -> tuple[Array, Array]:
+    """Return the anchor and the class of each of the (K, C) scores that may become a detection."""
+    if settings.max_per_class:
+        passing = np.flatnonzero(scores > settings.conf)
+        anchors, class_ids = np.divmod(passing, scores.shape[1])
+    else:
+        best_classes = scores.argmax(axis=1)
+        best_scores = scores[np.arange(len(scores)), best_classes]
+        anchors = np.flatnonzero(best_scores > settings.conf)
+        class_ids = best_classes[anchors]
+    if settings.classes is None:
+        return anchors, class_ids
+    is_wanted = np.isin(class_ids, settings.classes)
+    return anchors[is_wanted], class_ids[is_wanted]
+
+
 def grouped_nms(
-    xyxy: Array, scores: Array, groups: Array, iou: float, most: int | None = None
+    xyxy: Array, scores: Array, groups: Array, iou: float, max_per_group: int | None = None
 ) -> Array:
-    """Greedy suppression within each group. Returns indices by falling score; ties keep their order."""
+    """Run greedy NMS on N boxes, within each of their (N,) groups.
+
+    Returns the indices of the kept boxes, from the highest score down. Ties keep their order.
+    """
     order = np.lexsort((-scores, groups))
-    ranked = xyxy.take(order, axis=0).astype(np.float64)
-    bounds = [0, *(np.flatnonzero(np.diff(groups[order])) + 1).tolist(), len(order)]
-    kept = order[
-        np.concatenate(
-            [start + _nms(ranked[start:end], iou, most) for start, end in pairwise(bounds)]
-        )
+    sorted_xyxy = xyxy.take(order, axis=0).astype(np.float64)
+    group_starts = np.flatnonzero(np.diff(groups[order])) + 1
+    bounds = [0, *group_starts.tolist(), len(order)]
+    positions = [
+        start + _greedy_nms(sorted_xyxy[start:end], iou, max_per_group)
+        for start, end in pairwise(bounds)
     ]
+    kept = order[np.concatenate(positions)]
     return kept[np.lexsort((kept, -scores[kept]))]
 
 
-def _nms(xyxy: Array, iou: float, most: int | None) -> Array:
-    """`xyxy` is sorted by score. A box's fate depends only on those before it, so this goes a block at a time.
+def _greedy_nms(xyxy: Array, iou: float, limit: int | None) -> Array:
+    """Keep each box that overlaps no earlier kept box by more than `iou`. Returns their indices.
 
-    OpenCV compares each box with all that it has kept. In a crowd that is slow, so it only ever sees one block.
+    OpenCV compares a box with all that it has kept, which is slow in a crowded image. So it gets
+    a block at a time, less the boxes that earlier blocks suppress.
     """
-    kept = _nms_block(xyxy[:BLOCK], iou)
-    for start in range(BLOCK, len(xyxy), BLOCK):
-        if most and len(kept) >= most:
+    kept = _opencv_nms(xyxy[:BLOCK_SIZE], iou)
+    for start in range(BLOCK_SIZE, len(xyxy), BLOCK_SIZE):
+        if limit and len(kept) >= limit:
             break
-        block = np.arange(start, min(start + BLOCK, len(xyxy)))
-        rows, _, overlaps = overlapping(xyxy[block], xyxy[kept], iou)
-        block = np.delete(block, rows[overlaps > iou])
-        kept = np.concatenate([kept, block[_nms_block(xyxy[block], iou)]])
-    return kept[:most]
+        block = np.arange(start, min(start + BLOCK_SIZE, len(xyxy)))
+        overlaps = overlapping(xyxy[block], xyxy[kept], iou)
+        block = np.delete(block, overlaps.rows[overlaps.ious > iou])
+        survivors = block[_opencv_nms(xyxy[block], iou)]
+        kept = np.concatenate([kept, survivors])
+    return kept[:limit]
 
 
-def _nms_block(xyxy: Array, iou: float) -> Array:
+def _opencv_nms(xyxy: Array, iou: float) -> Array:
+    """Run OpenCV's NMS on boxes that are sorted already."""
     if len(xyxy) < 2:
         return np.arange(len(xyxy))
-    rank = np.arange(len(xyxy), 0, -1, dtype=np.float32)
-    return np.asarray(cv2.dnn.NMSBoxes(to_xywh(xyxy), rank, 0, iou), np.int64)  # type: ignore[arg-type]
+    falling_scores = np.arange(len(xyxy), 0, -1, dtype=np.float32)
+    kept = cv2.dnn.NMSBoxes(to_xywh(xyxy), falling_scores, 0, iou)  # type: ignore[arg-type]
+    return np.asarray(kept, np.int64)

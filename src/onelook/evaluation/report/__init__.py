@@ -1,1 +1,1 @@
-"""The HTML page that explains a model."""
+"""The HTML page that shows an evaluation, and the training that led to it."""

@@ -1,87 +1,122 @@
-"""The numbers behind the report's charts. The template turns them into SVG, so the browser draws all the text."""
+"""Lay out the report's charts. The template turns them into SVG, so the browser draws the text."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onelook.evaluation.mistakes import Confusion
 from onelook.structures.boxes import Array
 
 COLOURS = ("#2563eb", "#d97706", "#059669")
-MATRIX_CLASSES = 100  # more than this cannot be read as a grid
+MAX_INTERVALS = 6  # between the ticks of an axis
+MAX_MATRIX_CLASSES = 100  # a larger grid cannot be read
+MAX_CONFUSED_PAIRS = 10
 
 
 class Line(NamedTuple):
     name: str
     colour: str
-    points: list[tuple[float, float]]  # in a unit square whose y runs down
+    points: list[tuple[float, float]]  # (x, y) in a unit square whose y runs down
+
+
+class Tick(NamedTuple):
+    position: float  # in that square
+    label: str
 
 
 class Chart(NamedTuple):
     title: str
     x_label: str
     lines: list[Line]
-    x_ticks: list[tuple[float, str]]  # (position, text)
-    y_ticks: list[tuple[float, str]]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
 
 
-def line_chart(
-    title: str, x_label: str, x: Array, series: Mapping[str, Array], top: float | None = None
-) -> Chart:
-    """Both axes start at 0. A NaN is a point that was not measured."""
-    right = float(x.max())
-    highest = top or max(float(np.nanmax(values, initial=0.01)) for values in series.values())
-    y_step, x_step = (
-        _round_step(highest),
-        _round_step(right) if right == 1 and x.min() == 0 else max(1, _round_step(right)),
-    )
+class ConfusedPair(NamedTuple):
+    true_name: str
+    predicted_name: str
+    times: int
+
+
+class ConfusionTable(NamedTuple):
+    names: list[str]  # of the rows and of the columns; the last is the background
+    rows: list[list[int]]
+    hidden_classes: int  # how many did not fit
+    confused_pairs: list[ConfusedPair]  # the most common, among all classes
+
+
+def unit_chart(title: str, x_label: str, series: Mapping[str, Array]) -> Chart:
+    """Plot values from 0 to 1 that were measured at evenly spaced x from 0 to 1."""
+    lines = []
+    for (name, values), colour in zip(series.items(), COLOURS, strict=False):
+        lines.append(_line(name, colour, np.linspace(0, 1, len(values)), values))
+    step = _tick_step(1)
+    return Chart(title, x_label, lines, _x_ticks(1, step), _y_ticks(1, step))
+
+
+def epoch_chart(title: str, epochs: Sequence[int], series: Mapping[str, Array]) -> Chart:
+    """Plot values against the epoch. Both axes start at 0."""
+    last_epoch = max(epochs)
+    x_step = max(1, _tick_step(last_epoch))
+    highest = max(float(np.nanmax(values, initial=0.01)) for values in series.values())
+    y_step = _tick_step(highest)
     top = y_step * math.ceil(highest / y_step - 1e-9)
-    lines = [
-        Line(
-            name,
-            colour,
-            [(a / right, 1 - b / top) for a, b in zip(x, values, strict=True) if not math.isnan(b)],
-        )
-        for (name, values), colour in zip(series.items(), COLOURS, strict=False)
-    ]
-    x_ticks = [(value / right, f"{value:g}") for value in np.arange(0, right + 1e-9, x_step)]
-    y_ticks = [(1 - value / top, f"{value:g}") for value in np.arange(0, top + 1e-9, y_step)]
-    return Chart(title, x_label, lines, x_ticks, y_ticks)
+    lines = []
+    for (name, values), colour in zip(series.items(), COLOURS, strict=False):
+        lines.append(_line(name, colour, np.divide(epochs, last_epoch), values / top))
+    return Chart(title, "epoch", lines, _x_ticks(last_epoch, x_step), _y_ticks(top, y_step))
 
 
-def _round_step(span: float) -> float:
-    """1, 2 or 5 times a power of ten, giving at most six intervals."""
-    power = 10.0 ** math.floor(math.log10(span / 6))
-    return next(factor * power for factor in (1, 2, 5, 10) if span / (factor * power) <= 6)
+def _line(name: str, colour: str, xs: Array, ys: Array) -> Line:
+    """Join points in the unit square. A NaN is a point that was not measured."""
+    points = [(x, 1 - y) for x, y in zip(xs, ys, strict=True) if not math.isnan(y)]
+    return Line(name, colour, points)
 
 
-class Matrix(NamedTuple):
-    names: list[str]  # of the rows and columns; the last stands for nothing
-    counts: list[list[int]]
-    left_out: int  # classes that are not shown
-    confusions: list[
-        tuple[str, str, int]
-    ]  # the commonest (true, predicted, count) among all classes
+def _x_ticks(end: float, step: float) -> list[Tick]:
+    return [Tick(value / end, f"{value:g}") for value in np.arange(0, end + 1e-9, step)]
 
 
-def confusion_table(confusion: Array, names: list[str]) -> Matrix:
-    errors = confusion.sum(axis=0) + confusion.sum(axis=1) - 2 * confusion.diagonal()
-    active = np.flatnonzero((errors + confusion.diagonal())[:-1])
-    shown = [
-        *np.sort(active[np.argsort(-errors[active], kind="stable")[:MATRIX_CLASSES]]),
-        len(names),
-    ]
-    mixed = [
-        (int(confusion[a, b]), a, b)
-        for a, b in zip(*np.nonzero(confusion[:-1, :-1]), strict=True)
-        if a != b
-    ]
-    commonest = [(names[a], names[b], count) for count, a, b in sorted(mixed, reverse=True)[:10]]
-    counts = confusion[np.ix_(shown, shown)].tolist()
-    return Matrix(
-        [*(names[index] for index in shown[:-1]), "(nothing)"],
-        counts,
-        len(active) + 1 - len(shown),
-        commonest,
+def _y_ticks(end: float, step: float) -> list[Tick]:
+    return [Tick(1 - tick.position, tick.label) for tick in _x_ticks(end, step)]
+
+
+def _tick_step(span: float) -> float:
+    """Choose the finest step of 1, 2 or 5 times a power of ten that gives few enough intervals."""
+    power = 10.0 ** math.floor(math.log10(span / MAX_INTERVALS))
+    steps = [factor * power for factor in (1, 2, 5, 10)]
+    return next(step for step in steps if span / step <= MAX_INTERVALS)
+
+
+def confusion_table(confusion: Confusion, names: Sequence[str]) -> ConfusionTable:
+    """Lay out the confusion matrix of the classes that occur, or of those with the most errors."""
+    background = len(names)
+    is_error = confusion.true_ids != confusion.predicted_ids
+    errors = np.zeros(background + 1, np.int64)
+    np.add.at(errors, confusion.true_ids[is_error], confusion.counts[is_error])
+    np.add.at(errors, confusion.predicted_ids[is_error], confusion.counts[is_error])
+
+    occurring = np.union1d(confusion.true_ids, confusion.predicted_ids)
+    occurring = occurring[occurring != background]
+    worst_first = occurring[np.argsort(-errors[occurring], kind="stable")]
+    shown = np.sort(worst_first[:MAX_MATRIX_CLASSES])
+    return ConfusionTable(
+        names=[*(names[class_id] for class_id in shown), "(background)"],
+        rows=confusion.matrix(np.append(shown, background)).tolist(),
+        hidden_classes=len(occurring) - len(shown),
+        confused_pairs=_confused_pairs(confusion, names),
     )
+
+
+def _confused_pairs(confusion: Confusion, names: Sequence[str]) -> list[ConfusedPair]:
+    """List the classes that are most often taken for another."""
+    true_ids, predicted_ids, counts = confusion
+    has_no_background = np.maximum(true_ids, predicted_ids) < len(names)
+    cells = np.flatnonzero(has_no_background & (true_ids != predicted_ids))
+    commonest = cells[np.argsort(-counts[cells], kind="stable")[:MAX_CONFUSED_PAIRS]]
+    return [
+        ConfusedPair(names[true_ids[cell]], names[predicted_ids[cell]], int(counts[cell]))
+        for cell in commonest
+    ]

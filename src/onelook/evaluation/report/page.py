@@ -1,64 +1,109 @@
-"""One self-contained page: no scripts, and nothing to fetch."""
+"""Write the report: one self-contained page, with no scripts and nothing to fetch."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jinja2
 import numpy as np
 
-from onelook.evaluation.mistakes import find_mistakes
 from onelook.evaluation.report import pictures
-from onelook.evaluation.report.charts import confusion_table, line_chart
+from onelook.evaluation.report.charts import Chart, confusion_table, epoch_chart, unit_chart
 from onelook.evaluation.result import Evaluation
 from onelook.io.writing import write_atomically
 from onelook.structures.boxes import Array
 
 
+class EpochLike(Protocol):
+    """What the report reads of an epoch. `ap` and `ap50` are None if it was not validated."""
+
+    @property
+    def epoch(self) -> int: ...
+    @property
+    def box_loss(self) -> float: ...
+    @property
+    def class_loss(self) -> float: ...
+    @property
+    def dfl_loss(self) -> float: ...
+    @property
+    def ap(self) -> float | None: ...
+    @property
+    def ap50(self) -> float | None: ...
+
+
+class AugmentedSample(NamedTuple):
+    """A training image as the network sees it."""
+
+    pixels: Array  # (H, W, 3) uint8 RGB
+    xyxy: Array  # (N, 4)
+    class_ids: Array  # (N,)
+
+
 class TrainingRecord(NamedTuple):
-    history: (
-        Array  # (epochs, 7): epoch; box, class and DFL loss; learning rate; AP and AP50, or NaN
-    )
-    settings: dict[str, Any]
-    batch: list[tuple[Array, Array, Array]]  # augmented samples: pixels, boxes, class ids
+    """What a training run adds to its report."""
+
+    epochs: Sequence[EpochLike]
+    settings: Mapping[str, object]
+    samples: Sequence[AugmentedSample]
 
 
 def write_report(
     path: Path, evaluation: Evaluation, model: str, training: TrainingRecord | None = None
 ) -> None:
-    mistakes, names, unit = (
-        find_mistakes(evaluation),
-        evaluation.dataset.names,
-        np.linspace(0, 1, 101),
-    )
-    sweep = dict(zip(("precision", "recall", "F1"), mistakes.sweep.T, strict=True))
-    mean_curve = {"mean over classes": np.mean(list(evaluation.curves.values()), axis=0)}
-    parts: dict[str, Any] = {
-        "charts": [
-            line_chart("Choosing a score threshold", "threshold", unit, sweep, top=1),
-            line_chart("Precision at IoU 0.5", "recall", unit, mean_curve, top=1),
-        ],
-        "matrix": confusion_table(mistakes.confusion, names),
-        "misses": pictures.worst(mistakes.images, lambda image: image.missed.sum()),
-        "alarms": pictures.worst(
-            mistakes.images, lambda image: image.found.scores[image.false].sum()
-        ),
+    """Write the page to `path`, in place of any earlier one. `model` is the model's file."""
+    names = evaluation.dataset.names
+    sections: dict[str, object] = {
+        "precision_charts": _precision_charts(evaluation),
+        "matrix": confusion_table(evaluation.mistakes.confusion, names),
+        "false_negatives": pictures.worst_false_negatives(evaluation),
+        "false_positives": pictures.worst_false_positives(evaluation),
     }
     if training:
-        epoch, box, cls, dfl, _, ap, ap50 = training.history.T
-        parts["settings"] = training.settings
-        parts["batch"] = [pictures.augmented(*sample, names) for sample in training.batch]
-        parts["progress"] = [
-            line_chart("Training loss", "epoch", epoch, {"box": box, "class": cls, "DFL": dfl}),
-            line_chart("Validation", "epoch", epoch, {"AP": ap, "AP50": ap50}),
+        sections["training_charts"] = _training_charts(training.epochs)
+        sections["settings"] = training.settings
+        sections["augmented"] = [
+            pictures.labelled(sample.pixels, sample.xyxy, sample.class_ids, names)
+            for sample in training.samples
         ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("onelook.evaluation.report", "."),
-        autoescape=True,
+        autoescape=True,  # class names and file names are the user's text
         trim_blocks=True,
         lstrip_blocks=True,
     )
     template = environment.get_template("page.html.jinja")
-    write_atomically(
-        path,
-        template.render(evaluation=evaluation, mistakes=mistakes, model=Path(model).name, **parts),
-    )
+    page = template.render(evaluation=evaluation, model=Path(model).name, **sections)
+    write_atomically(path, page)
+
+
+def _precision_charts(evaluation: Evaluation) -> list[Chart]:
+    sweep = evaluation.mistakes.sweep
+    # Above the highest score there are no detections, and precision has no meaning.
+    precision = np.where(sweep.recall > 0, sweep.precision, np.nan)
+    by_threshold = {
+        "precision": precision[::10],
+        "recall": sweep.recall[::10],
+        "F1": sweep.f1[::10],
+    }
+    by_recall = {"mean over classes": np.mean(list(evaluation.curves.values()), axis=0)}
+    return [
+        unit_chart("Choosing a score threshold", "threshold", by_threshold),
+        unit_chart("Precision at IoU 0.5", "recall", by_recall),
+    ]
+
+
+def _training_charts(epochs: Sequence[EpochLike]) -> list[Chart]:
+    numbers = [row.epoch for row in epochs]
+    losses = {
+        "box": np.array([row.box_loss for row in epochs]),
+        "class": np.array([row.class_loss for row in epochs]),
+        "DFL": np.array([row.dfl_loss for row in epochs]),
+    }
+    validation = {  # None becomes NaN
+        "AP": np.array([row.ap for row in epochs], float),
+        "AP50": np.array([row.ap50 for row in epochs], float),
+    }
+    return [
+        epoch_chart("Training loss", numbers, losses),
+        epoch_chart("Validation", numbers, validation),
+    ]

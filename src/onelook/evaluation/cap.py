@@ -1,0 +1,93 @@
+"""Bound the number of detections that an evaluation holds in memory.
+
+A barely trained model with a thousand classes gives tens of thousands of detections an image.
+The usual cap, on each image, makes the classes compete for its places. Rare classes have low
+scores, so they lose, and their AP drops. Here each class has a cap of its own, over the whole
+split. That cuts only the tail of its precision-recall curve, where precision is at most
+objects / cap.
+"""
+
+import numpy as np
+
+from onelook.structures.boxes import Array
+from onelook.structures.detections import Detections
+
+PER_OBJECT = 100  # places that a class gets for each of its objects
+PER_IMAGE = 1000  # further places for each image, which the classes share evenly
+MIN_SHARE = 100  # of those, for one class
+
+
+def class_caps(object_counts: Array, image_count: int, class_count: int) -> Array:
+    """Return how many detections each class may keep, given its (C,) number of objects.
+
+    `class_count` is the number of classes that the model can detect.
+    """
+    share = max(PER_IMAGE * image_count // class_count, MIN_SHARE)
+    return share + PER_OBJECT * object_counts
+
+
+def rank_in_class(class_ids: Array, scores: Array) -> Array:
+    """Rank N detections within their classes. The best has 0, and ties keep their order."""
+    order = np.lexsort((-scores, class_ids))
+    counts = np.bincount(class_ids)
+    class_starts = np.cumsum(counts) - counts
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order)) - class_starts.repeat(counts)
+    return ranks
+
+
+class CappedDetections:
+    """Collects detections image by image, and keeps the best of each class, up to its cap."""
+
+    def __init__(self, caps: Array) -> None:
+        self._caps = caps  # (C,)
+        self._offered = 0  # detections so far, kept or not
+        self.cutoffs = np.full(len(caps), -np.inf, np.float32)  # (C,) the best score dropped
+        self._held = np.zeros_like(caps)
+        self._images: list[Detections] = []
+
+    @property
+    def is_cut(self) -> Array:
+        """(C,) bool: whether each class has lost detections to its cap."""
+        return self.cutoffs > -np.inf
+
+    def add(self, found: Detections) -> None:
+        """Take the next image's detections."""
+        self._offered += len(found)
+        has_a_chance = found.scores > self.cutoffs[found.class_ids]
+        if not has_a_chance.all():
+            found = found[has_a_chance]
+        self._images.append(found)
+        self._held += np.bincount(found.class_ids, minlength=len(self._caps))
+        # Trimming sorts all that is held, so it waits until there is much to gain.
+        if self._held.sum() > 1.5 * self._caps.sum():
+            self._trim()
+
+    def finish(self) -> list[Detections]:
+        """Return what is kept of each image's detections."""
+        if (self._held > self._caps).any():
+            self._trim()
+        return self._images
+
+    def describe(self, object_counts: Array) -> str:
+        """Tell the user what was cut, and what that can cost."""
+        highest_precision_cut = np.where(self.is_cut, object_counts / self._caps, 0)
+        ap_bound = highest_precision_cut[object_counts > 0].mean()
+        return (
+            f"The cap on detections was reached for {self.is_cut.sum()} of the classes. Each keeps "
+            f"its highest scores, and {self._held.sum():,} of {self._offered:,} detections are "
+            f"kept in all. That lowers AP by {ap_bound:.4f} at most. The best F1 is chosen among "
+            f"thresholds above {self.cutoffs.max():.4f}, where nothing was dropped."
+        )
+
+    def _trim(self) -> None:
+        class_ids = np.concatenate([found.class_ids for found in self._images])
+        scores = np.concatenate([found.scores for found in self._images])
+        is_kept = rank_in_class(class_ids, scores) < self._caps[class_ids]
+        np.maximum.at(self.cutoffs, class_ids[~is_kept], scores[~is_kept])
+        self._held = np.minimum(self._held, self._caps)
+
+        start = 0
+        for index, found in enumerate(self._images):
+            self._images[index] = found[is_kept[start : start + len(found)]]
+            start += len(found)
