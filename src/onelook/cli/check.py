@@ -1,34 +1,37 @@
-"""`onelook check`."""
+"""`onelook check`: print what a data set holds, and its problems."""
 
 from json import dumps
 
 from onelook.console import format_table, printable
-from onelook.datasets.check import check_dataset
+from onelook.datasets.check import Findings, check_dataset
 
 
 def run(data: str, imgsz: int = 640, json: bool = False) -> None:
     findings = check_dataset(data, imgsz)
-    summary, dataset = findings.to_dict(), findings.dataset
-    if json:
-        print(dumps(summary))
-        return
-    columns = ("images", "backgrounds", "objects")
-    splits = [
-        (name, *(split[column] for column in columns)) for name, split in summary["splits"].items()
+    print(dumps(findings.to_dict()) if json else printable(_as_text(findings)))
+
+
+def _as_text(findings: Findings) -> str:
+    dataset = findings.dataset
+    heading = f"{dataset.root}: {dataset.format}, {len(dataset.names)} classes"
+
+    split_rows = [
+        (name, split["images"], split["backgrounds"], split["objects"])
+        for name, split in findings.to_dict()["splits"].items()
     ]
-    classes = [
-        (name, *(counts[name] for counts in findings.objects.values())) for name in dataset.names
-    ]
+    class_rows = []
+    for name in dataset.names:
+        counts = [per_class[name] for per_class in findings.objects.values()]
+        class_rows.append((name, *counts))
+    size_header = (f"shorter side at imgsz {findings.imgsz}, px", "objects")
+
     count = len(findings.problems)
+    verdict = "1 problem found." if count == 1 else f"{count or 'No'} problems found."
     sections = [
-        "\n".join(
-            [f"{dataset.root}: {dataset.format}, {len(dataset.names)} classes", *dataset.notes]
-        ),
-        format_table(("split", *columns), splits),
-        format_table(("class", *findings.objects), classes),
-        format_table((f"shorter side at imgsz {imgsz}, px", "objects"), findings.box_sizes.items()),
-        "\n".join(
-            [f"{count or 'No'} problem{'s' * (count != 1)} found.", *map(str, findings.problems)]
-        ),
+        "\n".join([heading, *dataset.notes]),
+        format_table(("split", "images", "backgrounds", "objects"), split_rows),
+        format_table(("class", *findings.objects), class_rows),
+        format_table(size_header, findings.box_sizes.items()),
+        "\n".join([verdict, *map(str, findings.problems)]),
     ]
-    print(printable("\n\n".join(sections)))
+    return "\n\n".join(sections)

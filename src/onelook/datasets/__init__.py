@@ -1,1 +1,1 @@
-"""One reader per label format, all giving the same `Dataset`."""
+"""Read labelled images in any supported format as one `Dataset`, split it, and check it."""

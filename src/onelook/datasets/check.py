@@ -1,6 +1,7 @@
-"""`onelook check`: what a data set holds, and what in it would hurt training."""
+"""Summarise a data set, and find what in it would hurt training."""
 
-from collections import defaultdict
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -9,23 +10,28 @@ from typing import Any
 import numpy as np
 
 from onelook.datasets.dataset import Dataset, Problem, Sample
+from onelook.datasets.duplicates import (
+    NO_MATCH,
+    Signatures,
+    best_matches,
+    map_in_threads,
+    read_signatures,
+)
 from onelook.datasets.load import Data, load_dataset
 from onelook.errors import InputError
-from onelook.io.images import read_for_size
+from onelook.io.images import JPEG_END, JPEG_START, read_for_size
 from onelook.io.limits import check_imgsz
-from onelook.io.reading import fingerprint
-from onelook.machine import cores
-from onelook.parallel import ordered_map
 from onelook.structures.boxes import Array, sides
 
-SMALLEST = 4  # px at imgsz: the shortest side that is learned well
-SIZE_EDGES = (0, SMALLEST, 8, 16, 32, 96, 256)
-# How a whole file starts and ends. One that does both is not decoded, which is what keeps the check fast.
-WHOLE = ((b"\xff\xd8", b"\xff\xd9"), (b"\x89PNG", b"IEND\xaeB`\x82"))
+SMALLEST_SIDE = 4  # px at imgsz; shorter objects are not learned well
+SIZE_EDGES = (0, SMALLEST_SIDE, 8, 16, 32, 96, 256)
+WHOLE_FILES = ((JPEG_START, JPEG_END), (b"\x89PNG", b"IEND\xaeB`\x82"))  # their start and end
 
 
 @dataclass(frozen=True)
 class Findings:
+    """What `check_dataset` found."""
+
     dataset: Dataset
     imgsz: int
     objects: dict[str, dict[str, int]]  # split -> class -> count
@@ -33,15 +39,19 @@ class Findings:
     problems: list[Problem]
 
     def to_dict(self) -> dict[str, Any]:
-        splits = {
-            name: {
+        """Convert to what `check --json` prints."""
+        splits = {}
+        for name, samples in self.dataset.splits.items():
+            splits[name] = {
                 "images": len(samples),
-                "backgrounds": sum(not len(sample.xyxy) for sample in samples),
+                "backgrounds": sum(1 for sample in samples if not len(sample.xyxy)),
                 "objects": sum(self.objects[name].values()),
                 "per_class": self.objects[name],
             }
-            for name, samples in self.dataset.splits.items()
-        }
+        problems = [
+            {"path": str(problem.path), "line": problem.line, "message": problem.message}
+            for problem in self.problems
+        ]
         return {
             "format": self.dataset.format,
             "names": self.dataset.names,
@@ -49,104 +59,127 @@ class Findings:
             "imgsz": self.imgsz,
             "box_sizes": self.box_sizes,
             "notes": self.dataset.notes,
-            "problems": [
-                {"path": str(item.path), "line": item.line, "message": item.message}
-                for item in self.problems
-            ],
+            "problems": problems,
         }
 
 
 def check_dataset(data: Data, imgsz: int = 640) -> Findings:
+    """Count a data set's objects, and list its problems for training at `imgsz`."""
     check_imgsz(imgsz)
     dataset = load_dataset(data)
-    objects = {}
-    for split, samples in dataset.splits.items():
-        counts = np.bincount(
-            np.concatenate([sample.class_ids for sample in samples]), minlength=len(dataset.names)
-        )
-        objects[split] = dict(zip(dataset.names, counts.tolist(), strict=True))
+    objects = {
+        split: _count_objects(samples, dataset.names) for split, samples in dataset.splits.items()
+    }
 
     samples = dataset.split("all")
-    owner = np.repeat(np.arange(len(samples)), [len(sample.xyxy) for sample in samples])
-    scale = np.array([imgsz / max(sample.width, sample.height) for sample in samples])
-    shorter = sides(np.concatenate([sample.xyxy for sample in samples])).min(axis=1) * scale[owner]
-    ranges = [f"{low}-{high}" for low, high in pairwise(SIZE_EDGES)] + [f"{SIZE_EDGES[-1]}+"]
-    box_sizes = dict(
-        zip(ranges, np.histogram(shorter, [*SIZE_EDGES, np.inf])[0].tolist(), strict=True)
-    )
+    sample_of_box = np.repeat(np.arange(len(samples)), [len(sample.xyxy) for sample in samples])
+    scales = np.array([imgsz / max(sample.width, sample.height) for sample in samples])
+    xyxy = np.concatenate([sample.xyxy for sample in samples])
+    shorter_sides = sides(xyxy).min(axis=1) * scales[sample_of_box]
 
-    problems = [*dataset.problems, *_file_problems(dataset), *_class_problems(dataset, objects)]
-    problems += _size_problems(samples, owner, shorter, imgsz)
-    return Findings(dataset, imgsz, objects, box_sizes, problems)
-
-
-def _file_problems(dataset: Dataset) -> list[Problem]:
-    """Images that are cut short, and images whose bytes occur in two splits."""
-    entries = [
-        (split, sample.path) for split, samples in dataset.splits.items() for sample in samples
+    problems = [
+        *dataset.problems,
+        *_image_problems(dataset, samples),
+        *_missing_classes(dataset, objects),
+        *_small_objects(samples, sample_of_box, shorter_sides, imgsz),
     ]
-    chunks = (entries[start : start + 256] for start in range(0, len(entries), 256))
-    checked = ordered_map(lambda chunk: [_sketch(path) for _, path in chunk], chunks, cores())
-    problems, alike = [], defaultdict(list)
-    for (split, path), sketch in zip(
-        entries, (sketch for chunk in checked for sketch in chunk), strict=True
-    ):
-        if isinstance(sketch, Problem):
-            problems.append(sketch)
-        else:
-            alike[sketch].append((split, path))
+    return Findings(dataset, imgsz, objects, _size_histogram(shorter_sides), problems)
 
-    for group in alike.values():
-        first_seen: dict[str, tuple[str, Path]] = {}
-        for split, path in group if len({split for split, _ in group}) > 1 else ():
-            other_split, other = first_seen.setdefault(fingerprint(path), (split, path))
-            if other_split != split:
-                message = f"this {split} image is a duplicate of {other} in {other_split}, which flatters the scores."
-                problems.append(Problem(path, None, message))
+
+def _count_objects(samples: list[Sample], names: list[str]) -> dict[str, int]:
+    class_ids = np.concatenate([sample.class_ids for sample in samples])
+    counts = np.bincount(class_ids, minlength=len(names))
+    return dict(zip(names, counts.tolist(), strict=True))
+
+
+def _size_histogram(shorter_sides: Array) -> dict[str, int]:
+    ranges = [f"{low}-{high}" for low, high in pairwise(SIZE_EDGES)] + [f"{SIZE_EDGES[-1]}+"]
+    counts, _ = np.histogram(shorter_sides, [*SIZE_EDGES, np.inf])
+    return dict(zip(ranges, counts.tolist(), strict=True))
+
+
+def _image_problems(dataset: Dataset, samples: list[Sample]) -> list[Problem]:
+    """Find damaged images, and images that occur in two splits."""
+    split_pairs = [("test", "train"), ("test", "val")]
+    if not dataset.is_held_out:  # the hold-out has compared these, and has its own notes
+        split_pairs.insert(0, ("val", "train"))
+    split_pairs = [pair for pair in split_pairs if dataset.splits.keys() >= set(pair)]
+
+    duplicates = []
+    if split_pairs:
+        signatures = {name: read_signatures(split) for name, split in dataset.splits.items()}
+        suspects = [
+            dataset.splits[name][row].path
+            for name, found in signatures.items()
+            for row in found.unreadable()
+        ]
+        for split, other_split in split_pairs:
+            duplicates += _duplicates(dataset, split, other_split, signatures)
+    else:
+        suspects = [sample.path for sample in samples if not _ends_whole(sample.path)]
+    damaged = map_in_threads(_decoding_problem, list(dict.fromkeys(suspects)))
+    return [*filter(None, damaged), *duplicates]
+
+
+def _ends_whole(path: Path) -> bool:
+    """Tell, without decoding, whether a file ends as a whole JPEG or PNG does."""
+    with suppress(OSError), open(path, "rb", buffering=0) as file:
+        head = file.read(4)
+        file.seek(-8, os.SEEK_END)
+        tail = file.read()
+        return any(head.startswith(start) and tail.endswith(end) for start, end in WHOLE_FILES)
+    return False
+
+
+def _decoding_problem(path: Path) -> Problem | None:
+    try:
+        read_for_size(path, 32)
+    except InputError as error:
+        return Problem.from_error(path, error)
+    return None
+
+
+def _duplicates(
+    dataset: Dataset, split: str, other_split: str, signatures: dict[str, Signatures]
+) -> list[Problem]:
+    ours = signatures[split]
+    theirs = signatures[other_split]
+    problems = []
+    for row, match in enumerate(best_matches(ours, theirs).tolist()):
+        if match == NO_MATCH:
+            continue
+        is_identical = np.array_equal(ours.vectors[row], theirs.vectors[match])
+        kind = "duplicate" if is_identical else "near-duplicate"
+        twin = dataset.splits[other_split][match].path
+        message = (
+            f"this {split} image is a {kind} of {twin} in {other_split}, which flatters the scores."
+        )
+        problems.append(Problem(dataset.splits[split][row].path, None, message))
     return problems
 
 
-def _sketch(path: Path) -> tuple[int, bytes] | Problem:
-    """The file's size and last bytes, which equal files share."""
-    try:
-        with path.open("rb", buffering=0) as file:
-            head, size = file.read(4), file.seek(0, 2)
-            file.seek(max(0, size - 64))
-            tail = file.read()
-        if not any(head.startswith(start) and tail.endswith(end) for start, end in WHOLE):
-            read_for_size(path, 32)
-    except OSError as error:
-        return Problem(path, None, f"cannot read the image ({error.strerror}).")
-    except InputError as error:
-        return Problem.from_error(path, error)
-    return size, tail
+def _missing_classes(dataset: Dataset, objects: dict[str, dict[str, int]]) -> list[Problem]:
+    problems = []
+    for split, counts in objects.items():
+        missing = ", ".join(name for name, count in counts.items() if not count)
+        effect = "cannot be learned" if split == "train" else "are not measured"
+        if missing:
+            message = f"these classes are missing from {split}, and {effect}: {missing}."
+            problems.append(Problem(dataset.root, None, message))
+    return problems
 
 
-def _class_problems(dataset: Dataset, objects: dict[str, dict[str, int]]) -> list[Problem]:
-    effects = {"train": "cannot be learned", "val": "are not measured", "test": "are not measured"}
-    missing = {
-        split: [name for name, count in counts.items() if not count]
-        for split, counts in objects.items()
-    }
-    return [
-        Problem(
-            dataset.root,
-            None,
-            f"these classes are missing from {split}, and {effects[split]}: {', '.join(names)}.",
-        )
-        for split, names in missing.items()
-        if names
-    ]
-
-
-def _size_problems(
-    samples: list[Sample], owner: Array, shorter: Array, imgsz: int
+def _small_objects(
+    samples: list[Sample], sample_of_box: Array, shorter_sides: Array, imgsz: int
 ) -> list[Problem]:
-    small = shorter < SMALLEST
-    if not small.any():
+    """Report the small objects once, at the image that has the most."""
+    is_small = shorter_sides < SMALLEST_SIDE
+    if not is_small.any():
         return []
+    worst = samples[np.bincount(sample_of_box[is_small]).argmax()]
     message = (
-        f"it has objects that are too small at imgsz {imgsz}, with a side under {SMALLEST} px; "
-        f"{small.sum()} of all {len(small)} objects are. Raise imgsz if they matter."
+        f"it has objects that are too small at imgsz {imgsz}, with a side under "
+        f"{SMALLEST_SIDE} px; {is_small.sum()} of all {len(is_small)} objects are. "
+        "Raise imgsz if they matter."
     )
-    return [Problem(samples[np.bincount(owner[small]).argmax()].path, None, message)]
+    return [Problem(worst.path, None, message)]

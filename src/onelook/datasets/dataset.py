@@ -1,4 +1,4 @@
-"""What every reader gives."""
+"""A data set in memory, whatever format it was read from."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,32 +8,33 @@ import numpy as np
 from onelook.errors import InputError, place
 from onelook.structures.boxes import Array
 
+SPLITS = ("train", "val", "test")
+
+Outline = tuple[Array, ...]  # the parts of one object, each (P, 2) float32 points
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
-    """One image and its objects, in pixels of the upright image."""
+    """One image and its N objects, in pixels of the upright image."""
 
     path: Path
     width: int
     height: int
     xyxy: Array  # (N, 4) float32
     class_ids: Array  # (N,) int64, into Dataset.names
-    polygons: tuple[
-        tuple[Array, ...], ...
-    ] = ()  # empty, or for each object the (P, 2) parts of its outline
-    areas: Array | None = (
-        None  # (N,) as COCO files state them; they sort objects into small, medium and large
-    )
-    crowd_xyxy: Array = field(
-        default_factory=lambda: np.zeros((0, 4), np.float32)
-    )  # evaluation ignores these
+    polygons: tuple[Outline, ...] = ()  # one for each object, or none at all
+    areas: Array | None = None  # (N,) as COCO states them, to sort into small, medium and large
+    # Regions that are not trained on, and in which evaluation ignores detections.
+    crowd_xyxy: Array = field(default_factory=lambda: np.zeros((0, 4), np.float32))
     crowd_class_ids: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     image_id: int | str | None = None  # as a COCO file states it
-    difficult: Array | None = None  # (N,) bool; trained on, but evaluation ignores them
+    difficult: Array | None = None  # (N,) bool, VOC's flag: trained on, but ignored in evaluation
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """A fault in one file, which did not stop the rest from being read."""
+
     path: Path
     line: int | None
     message: str
@@ -43,44 +44,42 @@ class Problem:
 
     @classmethod
     def from_error(cls, path: Path, error: InputError) -> "Problem":
-        return cls(path, None, f"{str(error).removeprefix(f'{path}: ')} The image is left out.")
+        """Describe an error about `path` that costs one image."""
+        cause = str(error).removeprefix(f"{path}: ")
+        return cls(path, None, f"{cause} The image is left out.")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Dataset:
+    """Class names, and the samples of each split."""
+
     root: Path
-    format: str  # "YOLO", "COCO" or "Pascal VOC"
+    format: str  # such as "YOLO", "COCO" or "Pascal VOC"
     names: list[str]
-    splits: dict[str, list[Sample]]  # of "train", "val" and "test", those that have images
+    splits: dict[str, list[Sample]]  # those of SPLITS that have images
     problems: list[Problem]  # what was left out or repaired
     notes: list[str] = field(default_factory=list)  # what was assumed
-    category_ids: dict[str, int] = field(
-        default_factory=dict
-    )  # class name -> its id in a COCO file
+    category_ids: dict[str, int] = field(default_factory=dict)  # class name -> id in a COCO file
     source: Path | None = None  # the folder or file that it was loaded from
-    is_held_out: bool = False  # the val split was taken from the training images
+    is_held_out: bool = False  # there was no val split, so it was taken from the training images
 
     def split(self, name: str) -> list[Sample]:
-        """One split's samples, or with "all", every image once."""
+        """Return one split's samples, or with "all", every image once."""
         if name == "all":
-            return list(
-                {
-                    sample.path: sample for samples in self.splits.values() for sample in samples
-                }.values()
-            )
+            by_path = {sample.path: sample for split in self.splits.values() for sample in split}
+            return list(by_path.values())
         if name not in self.splits:
             raise InputError(
                 f"{self.root}: it has no '{name}' split, only {', '.join(self.splits)}."
             )
         return self.splits[name]
 
-    def remarks(self, most: int = 5) -> list[str]:
-        """What a user should hear before work on this data set starts."""
-        lines = [*self.notes, *map(str, self.problems[:most])]
-        if len(self.problems) > most:
-            lines.append(
-                f"... and {len(self.problems) - most} more problems. `onelook check` lists them all."
-            )
+    def remarks(self, max_problems: int = 5) -> list[str]:
+        """List the notes and the first problems, to be shown before work on the data starts."""
+        lines = [*self.notes, *map(str, self.problems[:max_problems])]
+        unlisted = len(self.problems) - max_problems
+        if unlisted > 0:
+            lines.append(f"... and {unlisted} more problems. `onelook check` lists them all.")
         return lines
 
     def __repr__(self) -> str:

@@ -26,8 +26,8 @@ from onelook.structures.boxes import Array
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SIMILAR = 0.93  # from this similarity on, two images are near-duplicates
-SIMILAR_NEIGHBOURS = 0.8  # the same, for files whose names follow each other
+SIMILAR = 0.95  # from this similarity on, two images are near-duplicates
+SIMILAR_NEIGHBOURS = 0.85  # the same, for files whose names follow each other
 THUMBNAIL_SIDE = 24
 FREQUENCIES = 12  # along each axis
 LENGTH = 1024  # of a signature; small enough for float32 to hold every dot product exactly
@@ -57,6 +57,10 @@ class Signatures(NamedTuple):
             vectors[rows], shading[rows] = _describe(pixels)
         return cls(vectors, shading)
 
+    def unreadable(self) -> list[int]:
+        """List the rows of the images that could not be decoded."""
+        return np.flatnonzero(~self.vectors.any(axis=1)).tolist()
+
     def take(self, rows: Array | slice) -> "Signatures":
         return Signatures(self.vectors[rows], self.shading[rows])
 
@@ -67,15 +71,15 @@ def have_near_duplicates(images: Sequence[Path], others: Sequence[Path]) -> list
     A copy is found across a change of size, format, compression or brightness, but not across a
     flip or a crop of more than a few percent. An unreadable image has no duplicate.
     """
-
-    def thumbnail(path: Path) -> Array | None:
-        with suppress(InputError):
-            return read_thumbnail(path, read_header(path).size, THUMBNAIL_SIDE)
-        return None
-
-    ours = Signatures.of(map_in_threads(thumbnail, images))
-    theirs = Signatures.of(map_in_threads(thumbnail, others))
+    ours = Signatures.of(map_in_threads(_thumbnail_of_file, images))
+    theirs = Signatures.of(map_in_threads(_thumbnail_of_file, others))
     return (best_matches(ours, theirs) != NO_MATCH).tolist()
+
+
+def similarity(first: Path, second: Path) -> float:
+    """Measure how alike two images look: 1 for the same picture, and about 0 for unrelated ones."""
+    vectors = Signatures.of([_thumbnail_of_file(first), _thumbnail_of_file(second)]).vectors
+    return float(vectors[0] @ vectors[1]) / LENGTH**2
 
 
 def overlap_notes(dataset: Dataset) -> list[str]:
@@ -195,6 +199,12 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) ->
 
     chunks = ordered_map(map_chunk, _chunks(items, 64), cores())
     return [result for chunk in chunks for result in chunk]
+
+
+def _thumbnail_of_file(path: Path) -> Array | None:
+    with suppress(InputError):
+        return read_thumbnail(path, read_header(path).size, THUMBNAIL_SIDE)
+    return None
 
 
 def _describe(thumbnails: Array) -> tuple[Array, Array]:

@@ -1,165 +1,250 @@
-"""Recognises a data set's format and hands it to its reader."""
+"""Recognise a data set's format, and hand it to that format's reader."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from onelook.datasets.coco import read_coco, read_document
+import numpy as np
+
 from onelook.datasets.dataset import Dataset, Sample
-from onelook.datasets.splits import SPLITS, hold_out_validation
-from onelook.datasets.voc import read_voc
-from onelook.datasets.yolo import read_yolo
-from onelook.datasets.yolo_layout import layout_from_folder, layout_from_yaml
-from onelook.errors import InputError, require
-from onelook.io.images import is_image
-from onelook.io.reading import read_yaml, walk_files
+from onelook.datasets.folder import DataFolder
+from onelook.datasets.formats import FORMATS, Format, coco
+from onelook.datasets.formats.parsing import read_json
+from onelook.datasets.formats.yolo import reader as yolo
+from onelook.datasets.formats.yolo.layout import CONFIG_SUFFIXES, find_config, layout_from_config
+from onelook.datasets.hold_out import HoldOut, hold_out_validation
+from onelook.errors import InputError
+from onelook.io.reading import OUTPUT_MARKER
 
-YAML_SUFFIXES = (".yaml", ".yml")
 Data = Dataset | str | os.PathLike[str]
+FoundLabels = dict[Format, list[Path]]
 
-
-HoldOut = Callable[[list[Sample]], list[bool]]
+AGREEMENT = 2.0  # px by which two formats' corners may differ, from rounding and counting from 1
 
 
 def load_dataset(
     data: Data, *, only: str | None = None, hold_out: HoldOut | None = None
 ) -> Dataset:
-    """Reads a folder, a `data.yaml` or a COCO JSON file in place. Nothing is written, converted or cached.
+    """Read a data set in place, from its folder, its `data.yaml` or one of its label files.
 
-    `only` names the one split that is needed, so that others may be left unread.
+    Nothing is written, converted or cached. `only` names the one split that is needed, so that
+    others may be left unread. If there is no val split, `hold_out` replaces the default rule that
+    chooses one: it takes the training samples, and tells for each whether it validates.
     """
     if isinstance(data, Dataset):
         return data
-    path = Path(
-        os.path.abspath(os.path.expanduser(data))
-    )  # not resolved: labels lie beside a link, not its target
-    require(
-        os.path.exists(path),
-        f"{data}: there is no such file or folder. Give a data set's folder or data.yaml.",
-    )
-    only = (
-        only if only in ("val", "test") else None
-    )  # what is left of "train" depends on whether there is a "val"
-    dataset = _read_folder(path, only) if path.is_dir() else _read_file(path, only)
-    is_partial = dataset.format == "YOLO" and list(dataset.splits) == [only]
-    if is_partial and not any(0 in sample.class_ids for sample in dataset.split("all")):
-        return load_dataset(
-            data, hold_out=hold_out
-        )  # the labels may count from 1, and it can take the other splits to show that
+    # Links are not resolved: labels lie beside a link, and not beside its target.
+    path = Path(os.path.abspath(os.path.expanduser(data)))
+    if not os.path.exists(path):
+        raise InputError(
+            f"{data}: there is no such file or folder. Give a data set's folder or data.yaml."
+        )
+    if only not in ("val", "test"):  # what is left of train depends on whether there is a val
+        only = None
 
-    for name in SPLITS:  # in this order, and without empty ones
-        if samples := dataset.splits.pop(name, None):
-            dataset.splits[name] = samples
+    dataset = _read_folder(path, only) if path.is_dir() else _read_file(path, only)
     _require_labels(dataset)
     if "train" in dataset.splits and "val" not in dataset.splits:
-        if hold_out:
-            samples = dataset.splits["train"]
-            pairs = list(zip(samples, hold_out(samples), strict=True))
-            dataset.splits["train"] = [sample for sample, is_val in pairs if not is_val]
-            dataset.splits["val"] = [sample for sample, is_val in pairs if is_val]
-        else:
-            hold_out_validation(dataset)
-        dataset = replace(dataset, is_held_out=True)
+        dataset = hold_out_validation(dataset, hold_out)
     return replace(dataset, source=path)
 
 
 def _read_file(path: Path, only: str | None) -> Dataset:
-    if path.suffix.lower() in YAML_SUFFIXES:
-        return read_yolo(layout_from_yaml(path, read_yaml(path)), only)
-    require(
-        path.suffix.lower() == ".json",
-        f"{path}: give a data set's folder, its data.yaml or its COCO JSON file.",
-    )
-    if (document := read_document(path)) is None:
-        raise InputError(
-            f"{path}: this is not a COCO file, which has lists of images, annotations and categories."
-        )
-    root = path.parent
-    if not (
-        images := list(filter(is_image, walk_files(root)))
-    ):  # COCO keeps annotations/ beside the images
-        root = root.parent
-        images = list(filter(is_image, walk_files(root)))
-    return read_coco(root, {path: document}, images, only)
+    """Read the data set that a config file describes, or in the format of the given label file."""
+    folder = DataFolder(path.parent)
+    if path.suffix.lower() in CONFIG_SUFFIXES:
+        return yolo.read_layout(folder, layout_from_config(path, folder), only)
+
+    if not folder.images:  # labels often have a folder of their own, beside that of the images
+        label_folders = [above for above in path.parents[:3] if above.name.lower() == "labels"]
+        folder = DataFolder((label_folders[0] if label_folders else path.parent).parent)
+    for label_format in FORMATS:
+        files = label_format.find(folder)
+        if path in files:
+            return label_format.read(folder, files if label_format.FILE_PER_IMAGE else [path], only)
+    if path.suffix.lower() == ".json":
+        return coco.read(folder, [path], only)
+    raise InputError(f"{path}: give a data set's folder, its data.yaml or one of its label files.")
 
 
 def _read_folder(root: Path, only: str | None) -> Dataset:
-    if config := _find_yaml(
-        root, [root / "data.yaml"] if (root / "data.yaml").is_file() else []
-    ):  # spares the walk
-        return _read_file(config, only)
-    files = list(walk_files(root))
-    if config := _find_yaml(root, files):
-        return _read_file(config, only)
-    images = list(filter(is_image, files))
-    require(
-        images,
-        f"{root}: there are no images in this folder. Give the folder that holds images and labels.",
-    )
+    folder = DataFolder(root)
+    config = find_config(folder)
+    if config:
+        dataset = _read_configured(config, folder, only)
+        if dataset:
+            return dataset
+    if not folder.images:
+        raise InputError(
+            f"{root}: there are no images in this folder. Give the folder that holds images and "
+            f"labels. {' '.join(folder.notes())}".strip()
+        )
 
-    stems = {image.stem for image in images}
+    found = _find_labels(folder, FORMATS)
+    if not found:
+        # The YOLO reader knows of labels that began as predictions, and explains bad rows.
+        dataset = yolo.read(folder, [], only)
+        if not _count_labelled(dataset):
+            _explain_unrecognised_files(folder)
+        return dataset
+    if len(found) > 1:
+        dataset = _read_agreeing_formats(folder, found)
+    else:
+        ((label_format, files),) = found.items()
+        dataset = label_format.read(folder, files, only)
+    if dataset.format != yolo.NAME:
+        _note_unused_predictions(dataset, folder)
+    return dataset
 
-    def count(suffix: str) -> int:
-        return sum(path.suffix.lower() == suffix and path.stem in stems for path in files)
 
-    candidates = [
-        path for path in files if path.suffix.lower() == ".json" and path.stem not in stems
-    ]
-    # COCO's own download also holds captions and keypoints, in files of the same form.
-    documents = {}
-    for path in [path for path in candidates if path.name.startswith("instances")] or candidates:
+def _find_labels(folder: DataFolder, formats: Sequence[Format]) -> FoundLabels:
+    found = {label_format: label_format.find(folder) for label_format in formats}
+    return {label_format: files for label_format, files in found.items() if files}
+
+
+def _read_configured(config: Path, folder: DataFolder, only: str | None) -> Dataset | None:
+    """Read the YOLO labels that a config file describes. Return None if only others exist."""
+    home = folder if config.parent == folder.root else DataFolder(config.parent)
+    others = _find_labels(folder, [other for other in FORMATS if other is not yolo])
+    layout = layout_from_config(config, home)
+    if home is not folder:
+        images = (image for split in layout.images.values() for image in split)
+        if all(image.is_relative_to(home.root) for image in images):
+            _refuse_labels_outside(config, folder, [yolo.find(folder), *others.values()])
+
+    dataset = yolo.read_layout(home, layout, only, allow_predicted=not others)
+    if others and not _count_labelled(dataset):
+        return None
+    for label_format, files in others.items():
+        dataset.notes.append(
+            f"The YOLO labels that {config.name} describes are used. The {label_format.NAME} "
+            f"labels, such as {files[0]}, are not, and may differ. To use those, give that file."
+        )
+    return dataset
+
+
+def _refuse_labels_outside(config: Path, folder: DataFolder, found: list[list[Path]]) -> None:
+    for files in found:
+        outside = next((path for path in files if not path.is_relative_to(config.parent)), None)
+        if outside:
+            raise InputError(
+                f"{folder.root}: it holds several data sets. Give {config}, or the folder of the "
+                f"one that has {outside}."
+            )
+
+
+def _read_agreeing_formats(folder: DataFolder, found: FoundLabels) -> Dataset:
+    """Read labels in several formats, and use the fullest, unless the others contradict it."""
+    datasets = {}
+    failures = {}
+    for label_format, files in found.items():
         try:
-            if document := read_document(path):
-                documents[path] = document
-        except InputError:
-            if not count(".txt") and not count(
-                ".xml"
-            ):  # else the labels are elsewhere, and this is a stray file
-                raise
-    if documents:
-        return read_coco(root, documents, images, only)
-    if count(".xml") > count(".txt") or (
-        not count(".txt") and any(path.suffix.lower() == ".xml" for path in files)
-    ):
-        return read_voc(root, files)
-    return read_yolo(layout_from_folder(root, files), only)
+            datasets[label_format] = label_format.read(folder, files, None)
+        except InputError as error:
+            failures[label_format] = error
+    usable = {key: dataset for key, dataset in datasets.items() if _count_labelled(dataset)}
+    if not usable:
+        if failures:
+            raise next(iter(failures.values()))
+        return next(iter(datasets.values()))
+
+    def fullness(label_format: Format) -> tuple[int, bool, int]:
+        dataset = usable[label_format]
+        return _count_labelled(dataset), _names_its_classes(dataset), len(dataset.splits)
+
+    best_format = max(usable, key=fullness)
+    best = usable.pop(best_format)
+    for label_format, other in usable.items():
+        image = _first_disagreement(best, other)
+        if image:
+            raise InputError(
+                f"{folder.root}: it holds {best.format} and {other.format} labels, which disagree "
+                f"on {image}. To choose the ground truth, give one of its files in place of the "
+                f"folder: {found[best_format][0]} or {found[label_format][0]}."
+            )
+        best.notes.append(f"The {best.format} labels are used. The {other.format} labels agree.")
+    for label_format, failure in failures.items():
+        best.notes.append(
+            f"The {best.format} labels are used. "
+            f"The {label_format.NAME} labels cannot be: {failure}"
+        )
+    return best
 
 
-def _find_yaml(root: Path, files: Sequence[Path]) -> Path | None:
-    """The topmost YAML file that describes a data set. An archive often unpacks into one more folder."""
-    usual = ("data", "dataset")
-    found = []
-    for path in files:
-        if path.suffix.lower() in YAML_SUFFIXES:
-            try:
-                if read_yaml(path).keys() & {"names", "train"}:
-                    found.append(path)
-            except InputError:
-                if path.stem in usual or path.parent == root:
-                    raise
-    found = [path for path in found if len(path.parts) == min(len(other.parts) for other in found)]
-    found = [path for path in found if path.stem in usual] or found
-    require(
-        len(found) < 2,
-        f"{root}: it holds several data sets. Give one of: {', '.join(map(str, found[:10]))}.",
-    )
-    return next(iter(found), None)
+def _first_disagreement(dataset: Dataset, other: Dataset) -> Path | None:
+    """Find an image that `other` labels, and that `dataset` labels differently or not at all."""
+    samples = dataset.split("all")
+    by_path = {sample.path: sample for sample in samples}
+    by_stem = {sample.path.stem: sample for sample in samples}  # each export may have its own copy
+    compare_names = _names_its_classes(dataset) and _names_its_classes(other)
+    for theirs in other.split("all"):
+        if not len(theirs.xyxy) and other.format == yolo.NAME:  # it may just have no label file
+            continue
+        ours = by_path.get(theirs.path) or by_stem.get(theirs.path.stem)
+        if ours is None:
+            if len(theirs.xyxy):
+                return theirs.path
+            continue
+        is_match = _are_close(ours, theirs)
+        if compare_names:
+            our_names = np.array(dataset.names)[ours.class_ids]
+            is_match &= our_names[:, None] == np.array(other.names)[theirs.class_ids]
+        if not (is_match.any(axis=0).all() and is_match.any(axis=1).all()):
+            return theirs.path
+    return None
+
+
+def _are_close(first: Sample, second: Sample) -> np.ndarray:
+    """Tell for each pair of the samples' N and M boxes whether they are the same, as (N, M)."""
+    is_close = np.ones((len(first.xyxy), len(second.xyxy)), bool)
+    for edge in range(4):
+        is_close &= np.abs(first.xyxy[:, edge, None] - second.xyxy[:, edge]) <= AGREEMENT
+    return is_close
+
+
+def _names_its_classes(dataset: Dataset) -> bool:
+    return dataset.names != [f"class{number}" for number in range(len(dataset.names))]
+
+
+def _count_labelled(dataset: Dataset) -> int:
+    return sum(1 for split in dataset.splits.values() for sample in split if len(sample.xyxy))
+
+
+def _note_unused_predictions(dataset: Dataset, folder: DataFolder) -> None:
+    outputs = folder.entries(".txt", outputs=True)
+    predicted = [entry for entry in outputs if folder.is_named_like_an_image(entry.name)]
+    if predicted:
+        dataset.notes.append(
+            f"The {dataset.format} labels are used. The text files such as {predicted[0].path} "
+            f"are predictions, as a {OUTPUT_MARKER} file or their folder shows, and are not."
+        )
+
+
+def _explain_unrecognised_files(folder: DataFolder) -> None:
+    """Raise the error of a file that may have been meant as labels, if one has any."""
+    for path in folder.files(".json"):
+        read_json(path)
+    for path in folder.files(".csv"):
+        raise InputError(
+            f"{path}: no usable label was found. A table of labels is UTF-8, and has a header "
+            "such as `filename,class,xmin,ymin,xmax,ymax`. One with a column of scores holds "
+            "predictions, and is not read."
+        )
 
 
 def _require_labels(dataset: Dataset) -> None:
-    def labelled(name: str) -> bool:
-        return any(len(sample.xyxy) for sample in dataset.splits.get(name, ()))
-
-    empty = [name for name in ("train", "val") if name in dataset.splits and not labelled(name)]
-    if empty or not any(map(labelled, SPLITS)):
-        example = (
-            f" for {dataset.splits[empty[0]][0].path} or any other {empty[0]} image"
-            if empty
-            else ""
-        )
+    """Refuse a data set without objects, or whose train or val split has none."""
+    detail = ""
+    for name in ("train", "val"):
+        samples = dataset.splits.get(name)
+        if samples and not any(len(sample.xyxy) for sample in samples):
+            detail = f" for {samples[0].path} or any other {name} image"
+            break
+    if detail or not _count_labelled(dataset):
         cause = f" The first problem is {dataset.problems[0]}" if dataset.problems else ""
+        formats = ", ".join(label_format.NAME for label_format in FORMATS)
         raise InputError(
-            f"{dataset.root}: no usable label was found{example}.{cause} Labels can be YOLO text "
-            "(images/a.jpg has labels/a.txt), COCO JSON or Pascal VOC XML."
+            f"{dataset.root}: no usable label was found{detail}.{cause} In YOLO, images/a.jpg has "
+            f"labels/a.txt. The formats that can be read are {formats}."
         )

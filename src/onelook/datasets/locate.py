@@ -1,121 +1,130 @@
-"""Finds the files that a data set names, even when the names were written on another computer."""
+"""Find the files that a data set names, even if the names were written on another computer."""
 
-import heapq
-import operator
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, lru_cache
-from itertools import takewhile
-from pathlib import Path, PurePath, PureWindowsPath
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 from urllib.parse import unquote
 
-from onelook.datasets.splits import split_named_by
+from onelook.datasets.splits import SplitFolders, split_in_name
+from onelook.io.images import is_image
+
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages")
 
 
 def folded(name: str) -> str:
-    """Windows ignores case, and macOS spells accents differently."""
+    """Normalise a name for comparison: Windows ignores case, and macOS decomposes accents."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def parts_of(written: str) -> tuple[str, ...]:
-    """The names in a path of either kind, without its drive, root or `..`."""
+    """Split a Windows or POSIX path into names, without its drive, its root or any `..`."""
     path = PureWindowsPath(written.strip())
-    return tuple(part for part in path.parts[bool(path.anchor) :] if part != "..")
+    parts = path.parts[1:] if path.anchor else path.parts
+    return tuple(part for part in parts if part != "..")
 
 
 def locate(written: str, bases: Sequence[Path]) -> Path | None:
-    """The path as written, or else its longest ending that exists under one of `bases`."""
-    found = (
-        None if "\0" in written else next(filter(os.path.exists, _readings(written, bases)), None)
-    )
+    """Find the path as written, or else its longest ending that exists under one of `bases`."""
+    if "\0" in written:
+        return None
+    found = next(filter(os.path.exists, _possible_paths(written, bases)), None)
     return Path(os.path.abspath(found)) if found else None
 
 
-def _readings(written: str, bases: Sequence[Path]) -> Iterator[str]:
-    literal, parts = os.path.expanduser(written.strip().replace("\\", "/")), parts_of(written)
+def _possible_paths(written: str, bases: Sequence[Path]) -> Iterator[str]:
+    literal = os.path.expanduser(written.strip().replace("\\", "/"))
+    parts = parts_of(written)
     if parts and os.path.isabs(literal):  # a lone slash does not mean the whole disk
         yield literal
     # Roboflow writes `../train` for a folder beside the YAML file, so inside comes before outside.
     yield from (os.path.join(base, *parts) for base in bases)
     yield from (os.path.join(base, literal) for base in bases)
-    split = split_named_by(PurePath(*parts[-2:]))
+    split = split_in_name("/".join(parts[-2:]))
     for start in range(1, len(parts)):
-        if (
-            split_named_by(PurePath(*parts[start:][-2:])) == split
-        ):  # `valid/images` must not shrink to `images`
-            yield from (os.path.join(base, *parts[start:]) for base in bases)
+        ending = parts[start:]
+        if split_in_name("/".join(ending[-2:])) == split:  # `valid/images` is not `images`
+            yield from (os.path.join(base, *ending) for base in bases)
 
 
-Parts = tuple[str, ...]
-Fit = tuple[int, bool, int]
+class _Fit(NamedTuple):
+    """How well a folder of images suits a label file. Greater is better, field by field."""
+
+    folders_as_written: int
+    is_same_split: bool
+    folders_shared_with_labels: int
+    is_named_for_images: bool  # `JPEGImages`, and not the masks or drawings beside it
+    shallowness: int
 
 
 class ImageIndex:
-    """The images under a data set's folder, by name."""
+    """The images of a data set, by name."""
 
-    def __init__(self, root: Path, images: Iterable[Path]) -> None:
-        self._depth = len(root.parts)
-        self._by_stem: dict[str, list[tuple[str, int, Path]]] = defaultdict(
-            list
-        )  # name, folder's number, path
-        numbers: dict[Parts, int] = {}
+    def __init__(self, images: Iterable[Path], splits: SplitFolders) -> None:
+        self._splits = splits
+        self._by_stem: dict[str, list[tuple[Path, int]]] = defaultdict(list)  # with folder number
+        folder_numbers: dict[tuple[str, ...], int] = {}
         for image in images:
-            folder = numbers.setdefault(image.parts[:-1], len(numbers))
-            self._by_stem[folded(image.stem)].append((folded(image.name), folder, image))
-        self._folders = list(numbers)
-        # Frames of many videos share their names, and what tells them apart is the same for a whole folder.
-        self._judge = lru_cache(maxsize=256)(self._make_judge)
+            number = folder_numbers.setdefault(image.parts[:-1], len(folder_numbers))
+            self._by_stem[folded(image.stem)].append((image, number))
+        self._folders = [Path(*parts) for parts in folder_numbers]
+        # Frames of many videos share their names, and a fit is the same for a whole folder.
+        self._known_fits = lru_cache(maxsize=256)(lambda *_: dict[int, _Fit | None]())
 
-    def find(self, written: str, label_file: Path, *, any_suffix: bool = False) -> Path | None:
-        """Among images of that name: the one whose folders match best, then the one nearest to the label file."""
-        for spelling in dict.fromkeys((written, unquote(written))):  # Label Studio writes URLs
-            *folders, wanted = [folded(part) for part in parts_of(spelling)] or [""]
-            fit_of = self._judge(
-                tuple(reversed(folders)), label_file.parts[:-1], self.split_of(label_file)
-            )
-            candidates = [
-                (fit, name == wanted, path)
-                for name, folder, path in self._by_stem.get(os.path.splitext(wanted)[0], ())
-                if (any_suffix or name == wanted) and (fit := fit_of(folder))
-            ]
-            best = heapq.nlargest(2, candidates, key=operator.itemgetter(0, 1))
-            if len(best) == 1 or (
-                best and best[0][:2] > best[1][:2]
-            ):  # a guess would put boxes on the wrong picture
-                return best[0][2]
+    def find(
+        self, written: str, labels_folder: Path, split: str | None, *, any_suffix: bool = False
+    ) -> Path | None:
+        """Find the image that a label file names. `split` is the label file's, if it has one.
+
+        Return None if there is no such image, or if several fit equally: a guess would put boxes
+        on the wrong picture.
+        """
+        for spelling in dict.fromkeys((written, unquote(written))):  # some tools write URLs
+            *folders, name = [folded(part) for part in parts_of(spelling)] or [""]
+            stem = os.path.splitext(name)[0] if is_image(name) else name
+            context = (tuple(folders), labels_folder, split)
+            fits = self._known_fits(*context)
+            ranked = []
+            for image, number in self._by_stem.get(stem, ()):
+                if number not in fits:
+                    fits[number] = self._fit(self._folders[number], *context)
+                fit = fits[number]
+                has_same_suffix = folded(image.name) == name
+                if fit and (has_same_suffix or any_suffix):
+                    ranked.append(((fit, has_same_suffix, image.name in spelling), image))
+            best = max((rank for rank, _ in ranked), default=None)
+            winners = [image for rank, image in ranked if rank == best]
+            if len(winners) == 1:
+                return winners[0]
         return None
 
-    def split_of(self, path: Path) -> str | None:
-        return self._split_in(path.parts)
-
-    def _split_in(self, parts: Parts) -> str | None:
-        return split_named_by("/".join(parts[self._depth :]))
-
-    def _make_judge(
-        self, written: Parts, label_folder: Parts, label_split: str | None
-    ) -> Callable[[int], Fit | None]:
-        """How well each folder suits a name that has the folders `written`, innermost first. None if not at all."""
-        home_split = self._split_in(label_folder)
-
-        @cache
-        def fit(number: int) -> Fit | None:
-            folder = self._folders[number]
-            split = self._split_in(folder)
-            if (
-                home_split and split and split != home_split
-            ):  # labels in valid/ never describe an image in train/
-                return None
-            return (
-                _in_common(map(folded, reversed(folder)), written),
-                split == label_split,
-                _in_common(folder, label_folder),
-            )
-
-        return fit
+    def _fit(
+        self, folder: Path, written: tuple[str, ...], labels_folder: Path, split: str | None
+    ) -> _Fit | None:
+        image_split = self._splits.split_of(folder)
+        home_split = self._splits.split_of(labels_folder)
+        if home_split and image_split and image_split != home_split:
+            return None  # labels in valid/ never describe an image in train/
+        names = [folded(part) for part in folder.parts]
+        shared = _common_start(folder.parts, labels_folder.parts)
+        is_named_for_images = any(name in IMAGE_FOLDERS for name in names[shared:])
+        return _Fit(
+            folders_as_written=_common_start(reversed(names), reversed(written)),
+            is_same_split=image_split == split,
+            folders_shared_with_labels=shared,
+            is_named_for_images=is_named_for_images,
+            shallowness=-len(names),
+        )
 
 
-def _in_common(first: Iterable[str], second: Iterable[str]) -> int:
-    """How many names both start with."""
-    return sum(takewhile(bool, map(operator.eq, first, second)))
+def _common_start(first: Iterable[str], second: Iterable[str]) -> int:
+    """Count the names that both start with."""
+    count = 0
+    for one, other in zip(first, second, strict=False):
+        if one != other:
+            break
+        count += 1
+    return count

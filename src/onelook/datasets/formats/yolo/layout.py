@@ -1,0 +1,275 @@
+"""Find a YOLO data set's images for each split, and its class names.
+
+They come from a `data.yaml`, from a Darknet `.data` file, or else from the folder's own layout.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from onelook.datasets.dataset import Problem
+from onelook.datasets.folder import DataFolder
+from onelook.datasets.formats.parsing import peek
+from onelook.datasets.locate import locate
+from onelook.datasets.splits import split_for_word
+from onelook.errors import InputError
+from onelook.io import limits
+from onelook.io.images import is_image
+from onelook.io.reading import read_text, read_yaml
+
+YAML_SUFFIXES = (".yaml", ".yml")
+CONFIG_SUFFIXES = (*YAML_SUFFIXES, ".data")
+USUAL_CONFIG_STEMS = ("data", "dataset")
+NO_PATH = ("", "null", "none", "~")
+
+
+@dataclass
+class Layout:
+    """Where a data set's images are, and what its config file says of their labels."""
+
+    images: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # by split
+    names: list[str] = field(default_factory=list)
+    names_file: Path | None = None  # in place of `names`
+    has_keypoints: bool = False
+    is_guessed: bool = False  # every image in the folder was taken, since nothing lists them
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def find_config(folder: DataFolder) -> Path | None:
+    """Find the file that describes the data set. An archive often unpacks into one more folder."""
+    usual = folder.root / "data.yaml"
+    if usual.is_file():
+        return usual
+    yaml_files = [path for suffix in YAML_SUFFIXES for path in folder.files(suffix)]
+    configs = [path for path in yaml_files if _describes_data(path, folder.root)]
+    configs = configs or [path for path in folder.files(".data") if _has_training_list(path)]
+
+    homes = {path.parent for path in configs}
+    topmost = [path for path in configs if homes.isdisjoint(path.parent.parents)]
+    homes_with_usual = {path.parent for path in topmost if path.stem in USUAL_CONFIG_STEMS}
+    chosen = [
+        path
+        for path in topmost
+        if path.stem in USUAL_CONFIG_STEMS or path.parent not in homes_with_usual
+    ]
+    if len(chosen) > 1:
+        listing = ", ".join(map(str, chosen[:10]))
+        raise InputError(f"{folder.root}: it holds several data sets. Give one of: {listing}.")
+    return chosen[0] if chosen else None
+
+
+def _describes_data(path: Path, root: Path) -> bool:
+    try:
+        config = read_yaml(path)
+    except InputError:
+        if path.stem in USUAL_CONFIG_STEMS or path.parent == root:
+            raise
+        return False
+    if isinstance(config.get("train"), str | list):
+        return True
+    is_export_metadata = "stride" in config
+    return "names" in config and not is_export_metadata
+
+
+def _has_training_list(path: Path) -> bool:
+    train = _darknet_settings(peek(path)).get("train")
+    return bool(train and locate(train, _darknet_bases(path)))
+
+
+def layout_from_config(path: Path, folder: DataFolder) -> Layout:
+    """Read a YAML or Darknet file that lies in `folder`."""
+    layout = _from_darknet(path, folder) if path.suffix == ".data" else _from_yaml(path, folder)
+    if not layout.images:
+        _add_unconfigured_images(layout, folder)
+    return layout
+
+
+def layout_from_folder(folder: DataFolder) -> Layout:
+    """Take the splits from lists such as `train.txt`, or else from the names of the folders."""
+    layout = Layout()
+    _add_unconfigured_images(layout, folder)
+    return layout
+
+
+# data.yaml
+
+
+def _from_yaml(path: Path, folder: DataFolder) -> Layout:
+    config = read_yaml(path)
+    layout = Layout(has_keypoints="kpt_shape" in config)
+    bases = _yaml_bases(path.parent, config.get("path"))
+    for key, value in config.items():
+        split = _split_for_key(key)
+        if not split:
+            continue
+        for entry in value if isinstance(value, list) else [value]:
+            if not isinstance(entry, str):
+                raise InputError(f"{path}: `{key}` must be a path or a list of paths.")
+            if entry.lower() in NO_PATH:
+                continue
+            images = _images_at(locate(entry, bases), bases, folder, layout)
+            fault = f"`{key}: {entry}` leads to no images. Give a path from this file's folder."
+            if not images and split != "test":
+                raise InputError(f"{path}: {fault}")
+            if not images:
+                layout.problems.append(Problem(path, None, fault))
+            layout.images[split] += images
+    if layout.images and "test" not in layout.images:  # exports often leave it out of the file
+        _add_test_folder(layout, folder)
+    if config.get("names"):
+        _set_names(layout, config, path)
+    return layout
+
+
+def _split_for_key(key: str) -> str | None:
+    is_other_setting = key.lower() == "trainval" or "label" in key.lower()
+    return None if is_other_setting else split_for_word(key)
+
+
+def _yaml_bases(home: Path, stated: object) -> list[Path]:
+    """List the folders that a split's path may start from, given the file's `path` key."""
+    if not isinstance(stated, str) or not stated.strip("/\\~ "):
+        return [home]
+    literal = Path(os.path.expanduser(stated.replace("\\", "/")))
+    return [home / literal, home, home / literal.name, literal]
+
+
+def _add_test_folder(layout: Layout, folder: DataFolder) -> None:
+    for candidate in (folder.root / "test/images", folder.root / "images/test"):
+        if candidate.is_dir():
+            taken = {image for images in layout.images.values() for image in images}
+            free = [image for image in folder.images_in(candidate) if image not in taken]
+            layout.images["test"] += free
+
+
+def _set_names(layout: Layout, config: dict[str, Any], path: Path) -> None:
+    names = config["names"]
+    if isinstance(names, str):  # a file of names, or one class
+        found = locate(names, [path.parent])
+        if found and found.is_file():
+            layout.names_file = found
+            return
+        names = [names]
+    if isinstance(names, dict):
+        if not all(key.isdecimal() and len(key) < 9 and int(key) < limits.CLASSES for key in names):
+            raise InputError(
+                f"{path}: the keys under `names` must be class numbers from 0 to "
+                f"{limits.CLASSES - 1}."
+            )
+        by_number = {int(key): name for key, name in names.items()}
+        names = [by_number.get(number, "") for number in range(max(by_number) + 1)]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError(f"{path}: `names` must be a list of class names.")
+    if config.get("nc") and config["nc"] != str(len(names)):
+        raise InputError(
+            f"{path}: `nc` does not match the {len(names)} classes under `names`. "
+            "Correct one, or remove `nc`."
+        )
+    layout.names = [name.strip() or f"class{number}" for number, name in enumerate(names)]
+
+
+# Darknet
+
+
+def _from_darknet(path: Path, folder: DataFolder) -> Layout:
+    settings = _darknet_settings(read_text(path))
+    bases = _darknet_bases(path)
+    layout = Layout()
+    for key, split in (("train", "train"), ("valid", "val"), ("val", "val"), ("test", "test")):
+        if settings.get(key):
+            images = _images_at(locate(settings[key], bases), bases, folder, layout)
+            fault = f"`{key} = {settings[key]}` leads to no images."
+            if images:
+                layout.images[split] += images
+            elif split == "train":
+                raise InputError(f"{path}: {fault} Correct it to a path from this file's folder.")
+            else:  # often a line that is left from a template
+                layout.problems.append(Problem(path, None, fault))
+    if settings.get("names"):
+        layout.names_file = locate(settings["names"], bases)
+    return layout
+
+
+def _darknet_settings(text: str) -> dict[str, str]:
+    pairs = re.findall(r"^[ \t]*(\w+)[ \t]*=(.*)$", "\n".join(text.splitlines()), re.MULTILINE)
+    return {key.lower(): value.strip() for key, value in pairs}
+
+
+def _darknet_bases(path: Path) -> list[Path]:
+    """List the folders that paths may start from: Darknet runs in the one above `data/`."""
+    return [path.parent, path.parent.parent]
+
+
+# Folders and lists of images
+
+
+def _add_unconfigured_images(layout: Layout, folder: DataFolder) -> None:
+    for entry in folder.entries(".txt"):
+        stem = entry.name[:-4]
+        split = _split_for_key(stem)
+        if split and _is_image_list(entry.path):
+            layout.images[split] += _listed_images(entry.path, [folder.root], folder, layout)
+    if layout.images:
+        listed = {image for images in layout.images.values() for image in images}
+        unlisted = [image for image in folder.images if image not in listed]
+        if unlisted:
+            layout.notes.append(
+                f"{len(unlisted)} images, such as {unlisted[0]}, are in none of the lists of "
+                "images, and are not used."
+            )
+        return
+
+    layout.is_guessed = True
+    for image in folder.images:
+        layout.images[folder.splits.split_of(image.parent) or "train"].append(image)
+
+
+def _is_image_list(path: Path) -> bool:
+    with suppress(IndexError):
+        return is_image(peek(path).strip().splitlines()[0].strip().strip('"'))
+    return False
+
+
+def _images_at(
+    path: Path | None, bases: Sequence[Path], folder: DataFolder, layout: Layout
+) -> list[Path]:
+    """List the images that a folder, a list file or a single image stands for."""
+    if path is None:
+        return []
+    if path.is_dir():
+        return folder.images_in(path)
+    return [path] if is_image(path) else _listed_images(path, bases, folder, layout)
+
+
+def _listed_images(
+    list_file: Path, bases: Sequence[Path], folder: DataFolder, layout: Layout
+) -> list[Path]:
+    images = []
+    missing = []
+    bases = [list_file.parent, *bases]
+    nearby = folder if list_file.is_relative_to(folder.root) else DataFolder(list_file.parent)
+    for line, text in enumerate(read_text(list_file).splitlines(), start=1):
+        written = text.strip().strip('"')
+        if not written:
+            continue
+        image = locate(written, bases)
+        if image is None:
+            split = nearby.split_of_file(list_file)
+            image = nearby.index.find(written, list_file.parent, split)
+        if image:
+            images.append(image)
+        else:
+            missing.append(Problem(list_file, line, f"there is no image '{written}'."))
+    if missing and not images:
+        raise InputError(
+            f"{missing[0]} None of the listed images exists. "
+            "Give their paths from this file's folder."
+        )
+    layout.problems += missing
+    return images
