@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from fractions import Fraction
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from hypothesis import strategies as st
 from PIL import Image
 
+import onelook
 from onelook.structures.boxes import iou
 from onelook.structures.detections import Detections
 
@@ -23,6 +25,32 @@ def run_command(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options
     )
+
+
+def train_tiny(data, out, **options):
+    return onelook.train(data, out=out, **{**TINY, "epochs": 2, **options})
+
+
+def assert_same_run(run, other):
+    for name in ("last", "best", "metrics"):
+        assert getattr(run, name).read_bytes() == getattr(other, name).read_bytes(), name
+
+
+def stop_after(number):
+    """An `on_epoch` that presses Ctrl-C."""
+
+    def callback(epoch):
+        if epoch.epoch == number:
+            raise KeyboardInterrupt
+
+    return callback
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def flags(options):

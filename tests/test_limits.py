@@ -1,4 +1,4 @@
-"""Inputs past the stated limits, and jobs that the machine cannot hold, each in a process with real caps."""
+"""Inputs past the stated limits, and jobs too large for the machine, under real caps."""
 
 import struct
 import subprocess
@@ -14,7 +14,7 @@ from onelook.io.images import read_image
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces these caps")
 WEIGHTS = FIXTURES / "run-v1/best.safetensors"
 MIB = 1 << 20
-# The caps start once the libraries are loaded: what those take depends on the build and on the number of cores.
+# The caps start once the libraries are loaded: what those take depends on the machine.
 CAPPED = """
 import importlib, resource, sys, time, psutil
 from onelook.cli.main import main

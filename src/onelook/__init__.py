@@ -1,7 +1,28 @@
 """YOLOv8 object detection. Each name is imported when it is first used."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+__version__ = "0.2.0"
+
+_MODULE_OF = {
+    "Dataset": "datasets.dataset",
+    "DetectionLoss": "losses.detection",
+    "Detections": "structures.detections",
+    "Detector": "inference.detector",
+    "Epoch": "training.run",
+    "Evaluation": "evaluation.result",
+    "InputError": "errors",
+    "Run": "training.run",
+    "Sample": "datasets.dataset",
+    "Targets": "losses.assigner",
+    "check_dataset": "datasets.check",
+    "export_model": "export.exporter",
+    "load_dataset": "datasets.load",
+    "load_model": "weights.files",
+    "save_model": "weights.files",
+    "train": "training.train",
+}
 
 if TYPE_CHECKING:
     from onelook.datasets.check import check_dataset as check_dataset
@@ -12,35 +33,21 @@ if TYPE_CHECKING:
     from onelook.evaluation.result import Evaluation as Evaluation
     from onelook.export.exporter import export_model as export_model
     from onelook.inference.detector import Detector as Detector
+    from onelook.losses.assigner import Targets as Targets
+    from onelook.losses.detection import DetectionLoss as DetectionLoss
     from onelook.structures.detections import Detections as Detections
     from onelook.training.run import Epoch as Epoch
     from onelook.training.run import Run as Run
-    from onelook.training.start import train as train
+    from onelook.training.train import train as train
+    from onelook.weights.files import load_model as load_model
+    from onelook.weights.files import save_model as save_model
+else:
+    __all__ = list(_MODULE_OF)
 
-__version__ = "0.1.0"
+    def __getattr__(name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'onelook' has no attribute '{name}'")
+        return getattr(import_module(f"onelook.{_MODULE_OF[name]}"), name)
 
-_HOMES = {
-    "Dataset": "datasets.dataset",
-    "Detections": "structures.detections",
-    "Detector": "inference.detector",
-    "Epoch": "training.run",
-    "Evaluation": "evaluation.result",
-    "InputError": "errors",
-    "Run": "training.run",
-    "Sample": "datasets.dataset",
-    "check_dataset": "datasets.check",
-    "export_model": "export.exporter",
-    "load_dataset": "datasets.load",
-    "train": "training.start",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'onelook' has no attribute '{name}'")
-    return getattr(import_module(f"onelook.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

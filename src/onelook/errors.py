@@ -4,39 +4,44 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# PyTorch on a CPU, OpenCV and the runtimes have no exception type for it, only these words.
+OUT_OF_MEMORY_SIGNS = (
+    "DefaultCPUAllocator",
+    "out of memory",
+    "Insufficient memory",
+    "Failed to allocate",
+    "bad_alloc",
+    "bad allocation",
+)
+
 
 class InputError(Exception):
     """A mistake in a file or an option. The message names the place, the cause and the remedy."""
 
 
 def place(path: Path | str, line: int | None = None) -> str:
+    """Name a file, and a line in it, for the start of a message."""
     return f"{path}, line {line}" if line else str(path)
 
 
 def require(condition: object, message: str) -> None:
+    """Raise an `InputError` unless the condition holds."""
     if not condition:
         raise InputError(message)
 
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Wraps the import of an optional library, so that its absence names the command that installs it."""
+    """Wrap the import of an optional library, so that its absence says how to install it."""
     try:
         yield
     except ModuleNotFoundError as error:
-        raise InputError(
-            f'{purpose} needs the package {error.name}. Run: pip install "onelook[{extra}]"'
-        ) from error
+        message = f'{purpose} needs the package {error.name}. Run: pip install "onelook[{extra}]"'
+        raise InputError(message) from error
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch on a CPU, OpenCV and the engines have no exception for it, only these words."""
-    signs = (
-        "DefaultCPUAllocator",
-        "out of memory",
-        "Insufficient memory",
-        "Failed to allocate",
-        "bad_alloc",
-        "bad allocation",
-    )
-    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+    """Tell whether an exception from any library means that memory has run out."""
+    if isinstance(error, MemoryError):
+        return True
+    return any(sign in str(error) for sign in OUT_OF_MEMORY_SIGNS)

@@ -4,14 +4,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+import torch.nn.functional as F
 from helpers import seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onelook.augment.catalogue import Catalogue
-from onelook.augment.pixels import DevicePlan, jitter_colour, render
-from onelook.augment.plan import draw_plan, views_per_sample
-from onelook.augment.settings import Augmentation
+from onelook.augment.labels import LabelTable
+from onelook.augment.plan import draw_plan, views_per_image
+from onelook.augment.render import FeatureMaps, jitter_colour, render_features, render_images
+from onelook.augment.settings import AugmentSettings
 from onelook.datasets.dataset import Sample
 from onelook.structures.letterbox import GREY
 
@@ -20,7 +21,7 @@ PLAIN = {"hsv_h": 0.0, "hsv_s": 0.0, "hsv_v": 0.0}
 
 
 def painted(rng, polygons):
-    """Three black images. Image i has one object of class i, painted in channel i: a box, or a diamond."""
+    """Three black images. Image i has a box or a diamond of class i, painted in channel i."""
     samples, pool = [], np.full((3, 3, SIZE + 2, SIZE + 2), GREY, np.uint8)
     for index in range(3):
         width, height = rng.permutation([SIZE, rng.integers(80, SIZE)])
@@ -37,22 +38,12 @@ def painted(rng, polygons):
         )
         xyxy = np.array([[*(centre - half), *(centre + half)]], np.float32)
         samples.append(Sample(Path(), width, height, xyxy, np.array([index]), outline))
-    return Catalogue(samples, SIZE, balance=0.5), torch.from_numpy(pool)
+    return LabelTable(samples, SIZE, balance=0.5), torch.from_numpy(pool)
 
 
-def draw(rng, batch, catalogue, settings):
+def draw(rng, batch, table, settings):
     return draw_plan(
-        rng, rng.integers(0, 3, (batch * views_per_sample(settings), 4)), catalogue, settings
-    )
-
-
-def rendered(pool, plan):
-    tensors = [torch.from_numpy(array) for array in plan]
-    return render(
-        pool,
-        DevicePlan(
-            *(tensor.float() if tensor.is_floating_point() else tensor for tensor in tensors)
-        ),
+        rng, rng.integers(0, 3, (batch * views_per_image(settings), 4)), table, settings
     )
 
 
@@ -60,7 +51,7 @@ def rendered(pool, plan):
     seeds,
     st.booleans(),
     st.builds(
-        Augmentation,
+        AugmentSettings,
         mosaic=st.sampled_from([0.0, 1.0]),
         focus=st.sampled_from([0.0, 1.0]),
         copy_paste=st.sampled_from([0.0, 1.0]),
@@ -74,10 +65,10 @@ def rendered(pool, plan):
 )
 def test_the_paint_is_where_the_boxes_say(seed, polygons, settings):
     rng = np.random.default_rng(seed)
-    catalogue, pool = painted(rng, polygons)
-    plan, labels = draw(rng, 3, catalogue, settings)
-    images = rendered(pool, plan).numpy()
-    # Grey is the same in all channels, so what stands above the lowest is paint. Two views can paint two channels.
+    table, pool = painted(rng, polygons)
+    plan, labels = draw(rng, 3, table, settings)
+    images = render_images(pool, plan).numpy()
+    # Grey is the same in all channels, so what stands above the lowest is paint.
     paint = images - images.min(axis=1, keepdims=True) > 0.1
     unexplained = paint.copy()
     is_upright = not (settings.degrees or settings.shear or settings.perspective)
@@ -105,12 +96,14 @@ def test_the_paint_is_where_the_boxes_say(seed, polygons, settings):
 @given(seeds)
 def test_the_lookup_equals_pasting_and_warping_with_opencv(seed):
     rng = np.random.default_rng(seed)
-    catalogue, pool = painted(rng, polygons=False)
-    settings = Augmentation(degrees=30.0, shear=5.0, perspective=0.001, **PLAIN)
-    plan, _ = draw(rng, 1, catalogue, settings)
+    table, pool = painted(rng, polygons=False)
+    settings = AugmentSettings(degrees=30.0, shear=5.0, perspective=0.001, **PLAIN)
+    plan, _ = draw(rng, 1, table, settings)
     canvas = np.full((4 * SIZE, 4 * SIZE, 3), GREY, np.uint8)
-    for image, (x, y) in zip(plan.images[0], plan.origins[0].astype(int) + 2 * SIZE, strict=True):
-        width, height = catalogue.sizes[image]
+    for image, (x, y) in zip(
+        plan.images[0].tolist(), plan.origins[0].long().numpy() + 2 * SIZE, strict=True
+    ):
+        width, height = table.image_sizes[image]
         canvas[y : y + height, x : x + width] = pool[
             :, image, 1 : height + 1, 1 : width + 1
         ].permute(1, 2, 0)
@@ -119,14 +112,14 @@ def test_the_lookup_equals_pasting_and_warping_with_opencv(seed):
         return np.array([[1, 0, by], [0, 1, by], [0, 0, 1]])
 
     matrix, flags = (
-        shift(SIZE - 0.5) @ plan.to_canvas[0] @ shift(0.5),
+        shift(SIZE - 0.5) @ plan.to_canvas[0].numpy() @ shift(0.5),
         cv2.WARP_INVERSE_MAP | cv2.INTER_LINEAR,
     )
     wanted = cv2.warpPerspective(
         canvas[SIZE:-SIZE, SIZE:-SIZE], matrix, (SIZE, SIZE), flags=flags, borderValue=(GREY,) * 3
     )
     different = (
-        np.abs(rendered(pool, plan)[0].permute(1, 2, 0).numpy() * 255 - wanted).max(axis=2) > 6
+        np.abs(render_images(pool, plan)[0].permute(1, 2, 0).numpy() * 255 - wanted).max(axis=2) > 6
     )
     assert different.mean() < 0.05  # the seams between tiles
 
@@ -151,13 +144,58 @@ def test_colour_jitter_equals_colorsys(seed):
 
 
 def test_copy_paste_and_mixup_add_objects():
-    catalogue, _ = painted(np.random.default_rng(0), polygons=True)
+    table, _ = painted(np.random.default_rng(0), polygons=True)
 
     def count(**settings):
-        return len(draw(np.random.default_rng(0), 60, catalogue, Augmentation(**settings))[1].xyxy)
+        return len(draw(np.random.default_rng(0), 60, table, AugmentSettings(**settings))[1].xyxy)
 
     assert (
         count(copy_paste=1.0) > 1.3 * count()
         and count(mixup=1.0) > 1.5 * count()
         and count(focus=1.0) > count()
     )
+
+
+@given(seeds)
+def test_a_smaller_batch_is_the_same_picture_with_the_same_boxes(seed):
+    table, pool = painted(np.random.default_rng(seed), polygons=True)
+    settings = AugmentSettings(copy_paste=0.5, **PLAIN)
+    tiles = np.array([[0, 1, 2, 0]])
+    plan, labels = draw_plan(np.random.default_rng(seed), tiles, table, settings)
+    small_plan, small_labels = draw_plan(np.random.default_rng(seed), tiles, table, settings, 64)
+    shrunk = F.avg_pool2d(render_images(pool, plan), 2)
+    assert (render_images(pool, small_plan) - shrunk).abs().mean() < 0.01
+    assert np.allclose(small_labels.xyxy, labels.xyxy / 2)
+
+
+@given(seeds, st.sampled_from([0.0, 1.0]), st.sampled_from([SIZE, 96]))
+def test_features_come_from_where_the_pixels_come_from(seed, mosaic, size):
+    """Pixels and features both hold their own position in the image, and the image's number."""
+    rng = np.random.default_rng(seed)
+    table, pool = painted(rng, polygons=False)
+    values, map_sizes = torch.zeros(3, 20, 20, 3), torch.tensor([[20, 14], [9, 20], [17, 17]])
+
+    def positions(columns, rows, index):
+        y, x = torch.meshgrid(
+            *((torch.arange(n) + 0.5) / n for n in (rows, columns)), indexing="ij"
+        )
+        return torch.stack([x, y, torch.full_like(x, 1 - index / 4)])
+
+    for index, ((width, height), (columns, rows)) in enumerate(
+        zip(table.image_sizes.tolist(), map_sizes.tolist(), strict=True)
+    ):
+        pool[:, index, 1 : height + 1, 1 : width + 1] = 255 * positions(width, height, index)
+        values[index, :rows, :columns] = positions(columns, rows, index).permute(1, 2, 0)
+    maps = FeatureMaps(values, map_sizes.float(), torch.tensor(table.image_sizes).float())
+    settings = AugmentSettings(mosaic=mosaic, degrees=30.0, flipud=0.5, **PLAIN)
+    plan, _ = draw_plan(rng, rng.integers(0, 3, (4, 4)), table, settings, size)
+
+    features = render_features(maps, plan, SIZE, stride=16)
+    at_cell_centres = F.avg_pool2d(render_images(pool, plan)[..., 7:, 7:], 2, 16).permute(
+        0, 2, 3, 1
+    )
+    wanted = torch.where(features.any(dim=3, keepdim=True), features, GREY / 255)
+    assert features.any()
+    assert (
+        (wanted - at_cell_centres).abs().amax(dim=3) < 0.06
+    ).float().mean() > 0.9  # but at seams

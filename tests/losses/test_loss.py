@@ -9,12 +9,19 @@ from helpers import random_boxes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onelook.losses import candidates
-from onelook.losses.assigner import Targets, assign
-from onelook.losses.detection import classification_loss, detection_loss
-from onelook.losses.iou import ciou
+from onelook.losses import assigner
+from onelook.losses.assigner import Targets, TaskAlignedAssigner
+from onelook.losses.detection import DetectionLoss, classification_loss
+from onelook.losses.iou import complete_iou
 from onelook.losses.settings import LossSettings
-from onelook.models.head import decode_boxes, make_anchors
+from onelook.models.head import HeadOutput, decode_boxes, make_anchors
+from onelook.models.spec import SCALES, ModelSpec
+
+SPEC = ModelSpec.scaled(SCALES["n"], "abc")
+
+
+def assign(scores, predicted, anchors, targets, settings):
+    return TaskAlignedAssigner(SPEC, settings)(scores, predicted, anchors, targets)
 
 
 def targets_of(image, class_id, xyxy, padding=0):
@@ -34,18 +41,18 @@ def test_targets_terms_and_gradients_match_the_reference(shared, name, settings)
     box, cls = (
         torch.tensor(forward[key], requires_grad=True) for key in ("box_logits", "class_logits")
     )
-    anchors = make_anchors(256, 320)
+    anchors = make_anchors(256, 320, SPEC.strides)
     targets = targets_of(
         reference["gt_image"], reference["gt_class"], reference["gt_xyxy"], padding=11
     )
-    terms = detection_loss(box, cls, anchors, targets, settings)
-    terms.sum().backward()
+    terms = DetectionLoss(SPEC, settings)(HeadOutput(box, cls, anchors), targets)
+    terms.total.backward()
     scores = assign(
         cls.sigmoid(), decode_boxes(box, anchors), anchors, targets, settings
     ).target_scores
     found = {
         "target_scores": scores,
-        "box_class_dfl": terms,
+        "box_class_dfl": torch.stack(terms),
         "box_logits_grad": box.grad,
         "class_logits_grad": cls.grad,
     }
@@ -58,7 +65,7 @@ def plain_assignment(scores, predicted, points, class_ids, boxes, settings):
     overlap, alignment, claims = {}, {}, {}
     for g, box in enumerate(boxes):
         centre, half = (box[:2] + box[2:]) / 2, ((box[2:] - box[:2]) / 2).clamp(min=8)
-        overlaps = ciou(box, predicted).clamp(min=0)
+        overlaps = complete_iou(box, predicted).clamp(min=0)
         candidates = ((points - centre).abs() < half).all(dim=1).nonzero()[:, 0].tolist()
         for a in candidates:
             overlap[g, a] = float(overlaps[a])
@@ -84,10 +91,10 @@ def plain_assignment(scores, predicted, points, class_ids, boxes, settings):
 
 @given(seeds, st.integers(0, 14), st.integers(1, 13))
 def test_assignment_equals_its_plain_twin(monkeypatch, seed, count, topk):
-    monkeypatch.setattr(candidates, "CHUNK", 84 * 5)  # several groups
+    monkeypatch.setattr(assigner, "MAX_PAIRS", 84 * 5)  # several groups
     rng, anchors, settings = (
         np.random.default_rng(seed),
-        make_anchors(64, 64),
+        make_anchors(64, 64, SPEC.strides),
         LossSettings(topk=topk, beta=2.0),
     )
     scores = torch.tensor(rng.random((2, 84, 3), np.float32))
@@ -100,16 +107,22 @@ def test_assignment_equals_its_plain_twin(monkeypatch, seed, count, topk):
     )
     assigned = assign(scores, predicted, anchors, targets, settings)
     for image in range(2):
-        own = targets.valid & (targets.image == image)
+        own = targets.is_valid & (targets.image_index == image)
         wanted = plain_assignment(
             scores[image],
             predicted[image],
             anchors.points,
-            targets.class_id[own],
+            targets.class_ids[own],
             targets.xyxy[own],
             settings,
         )
         torch.testing.assert_close(assigned.target_scores[image], wanted, atol=1e-5, rtol=1e-4)
+    rows = assigned.weight > 0  # each names the box whose class its anchor learns
+    learned = assigned.target_scores.flatten(0, 1)[assigned.anchor_index[rows]].argmax(dim=1)
+    assert torch.equal(learned, targets.class_ids[assigned.gt_index[rows]])
+    assert torch.equal(
+        assigned.anchor_index[rows] // 84, targets.image_index[assigned.gt_index[rows]]
+    )
     torch.testing.assert_close(assigned.weight.sum(), assigned.target_scores.sum())
 
 
@@ -117,7 +130,7 @@ def test_assignment_equals_its_plain_twin(monkeypatch, seed, count, topk):
 def test_searching_around_neighbours_equals_searching_everywhere(monkeypatch, seed, reach):
     rng, anchors, settings = (
         np.random.default_rng(seed),
-        make_anchors(512, 512),
+        make_anchors(512, 512, SPEC.strides),
         LossSettings(reach=reach, tiny=8),
     )
     scores = torch.tensor(rng.random((2, 5376, 3), np.float32))
@@ -133,7 +146,7 @@ def test_searching_around_neighbours_equals_searching_everywhere(monkeypatch, se
     xyxy = xyxy[rng.integers(0, len(xyxy), 80)]  # with repeats, which tie
     targets, results = targets_of(rng.integers(0, 2, 80), rng.integers(0, 3, 80), xyxy, 3), []
     for neighbours in (3, 1000):
-        monkeypatch.setattr(candidates, "NEIGHBOURS", neighbours)
+        monkeypatch.setattr(assigner, "GROUP_SIZE", neighbours)
         results.append(assign(scores, predicted, anchors, targets, settings).target_scores)
     assert results[0].any()
     torch.testing.assert_close(*results)
@@ -142,7 +155,7 @@ def test_searching_around_neighbours_equals_searching_everywhere(monkeypatch, se
 @given(st.floats(20, 620), st.floats(4, 20))
 def test_a_long_thin_bar_gets_only_anchors_that_reach_its_ends(y, thickness):
     anchors, bar = (
-        make_anchors(640, 640),
+        make_anchors(640, 640, SPEC.strides),
         torch.tensor([[10, y - thickness / 2, 630, y + thickness / 2]]),
     )
     assigned = assign(
@@ -152,12 +165,12 @@ def test_a_long_thin_bar_gets_only_anchors_that_reach_its_ends(y, thickness):
         targets_of([0], [0], bar),
         LossSettings(reach=True),
     )
-    assert set(anchors.strides[assigned.anchor[assigned.weight > 0], 0].tolist()) == {32}
+    assert set(anchors.strides[assigned.anchor_index[assigned.weight > 0], 0].tolist()) == {32}
 
 
 @given(st.floats(20, 44), st.floats(20, 44))
 def test_an_object_of_4_px_gets_weight_from_the_first_step(x, y):
-    anchors, dot = make_anchors(64, 64), torch.tensor([[x - 2, y - 2, x + 2, y + 2]])
+    anchors, dot = make_anchors(64, 64, SPEC.strides), torch.tensor([[x - 2, y - 2, x + 2, y + 2]])
     first_boxes = decode_boxes(-0.5 * torch.arange(16).repeat(1, 84, 4), anchors)
     assigned = assign(
         torch.full((1, 84, 1), 1e-3),
@@ -166,22 +179,21 @@ def test_an_object_of_4_px_gets_weight_from_the_first_step(x, y):
         targets_of([0], [0], dot),
         LossSettings(tiny=8),
     )
-    assert assigned.weight.sum() > 0.05 and (assigned.xyxy == dot).all()
+    assert assigned.weight.sum() > 0.05 and not assigned.gt_index.any()
 
 
-def test_a_batch_without_objects_only_pushes_scores_down():
+@pytest.mark.parametrize("padding", [0, 32])
+def test_a_batch_without_objects_only_pushes_scores_down(padding):
     box, cls = torch.randn(2, 84, 64, requires_grad=True), torch.randn(2, 84, 3, requires_grad=True)
-    nothing = targets_of(
-        np.zeros(0, int), np.zeros(0, int), np.zeros((0, 4), np.float32), padding=32
-    )
-    detection_loss(box, cls, make_anchors(64, 64), nothing, LossSettings()).sum().backward()
+    nothing = targets_of(np.zeros(0, int), np.zeros(0, int), np.zeros((0, 4), np.float32), padding)
+    DetectionLoss(SPEC)(
+        HeadOutput(box, cls, make_anchors(64, 64, SPEC.strides)), nothing
+    ).total.backward()
     assert not box.grad.any() and (cls.grad > 0).all()
 
 
 def test_varifocal_weights():
-    loss = classification_loss(
-        torch.zeros(2), torch.tensor([0.8, 0.0]), LossSettings(class_loss="varifocal")
-    )
+    loss = classification_loss(torch.zeros(2), torch.tensor([0.8, 0.0]), varifocal=True)
     assert float(loss) == pytest.approx(math.log(2) * (0.8 + 0.75 * 0.5**2))
 
 
@@ -189,16 +201,20 @@ def test_varifocal_weights():
 def test_5000_boxes_in_one_image_all_learn_within_a_gigabyte():
     script = """
 import resource, torch
-from onelook.losses.assigner import Targets, assign
+from onelook.losses.assigner import Targets, TaskAlignedAssigner
+from onelook.models.spec import SCALES, ModelSpec
 from onelook.losses.settings import LossSettings
 from onelook.models.head import make_anchors
-anchors = make_anchors(640, 640)
+SPEC = ModelSpec.scaled(SCALES["n"], "abc")
+anchors = make_anchors(640, 640, SPEC.strides)
 predicted = (anchors.points.repeat(1, 2) + torch.tensor([-3, -3, 3, 3])).expand(16, -1, -1)
-targets = Targets(torch.full((5000,), 3), torch.zeros(5000).long(), predicted[0, :5000], torch.ones(5000).bool())
+zeros = torch.zeros(5000).long()
+targets = Targets(zeros + 3, zeros, predicted[0, :5000], zeros == 0)
 scores = torch.full((16, 8400, 80), 0.5)
 before = resource.getrusage(0).ru_maxrss
-assigned = assign(scores, predicted, anchors, targets, LossSettings())
-print(len(assigned.xyxy[assigned.weight > 0].unique(dim=0)), resource.getrusage(0).ru_maxrss - before)
+assigned = TaskAlignedAssigner(SPEC, LossSettings())(scores, predicted, anchors, targets)
+owners = assigned.gt_index[assigned.weight > 0].unique()
+print(len(owners), resource.getrusage(0).ru_maxrss - before)
 """
     owners, kilobytes = map(int, subprocess.check_output([sys.executable, "-c", script]).split())
     assert owners == 5000 and kilobytes < 1e6

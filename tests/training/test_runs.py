@@ -1,66 +1,50 @@
 import errno
 import shutil
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
 import yaml
-from helpers import COMMAND, FIXTURES, TINY, flags, write
+from helpers import (
+    COMMAND,
+    FIXTURES,
+    TINY,
+    assert_same_run,
+    flags,
+    stop_after,
+    train_tiny,
+    wait_for,
+    write,
+)
+from PIL import Image
 
 import onelook
 from onelook import InputError
 from onelook.io.writing import make_output_folder
-from onelook.training.initial import initial_model
-from onelook.training.recipe import Job, complete
-from onelook.training.run import Run
-from onelook.training.settings import Settings
+from onelook.training.run import Run, locked
+from onelook.training.step import Student
 from onelook.weights.files import load_model
-
-
-def train(data, out, **options):
-    return onelook.train(data, out=out, **{**TINY, "epochs": 2, **options})
-
-
-def assert_same(run, other):
-    for name in ("last", "best", "metrics"):
-        assert getattr(run, name).read_bytes() == getattr(other, name).read_bytes(), name
-
-
-def stop_after(number):
-    def callback(epoch):
-        if epoch.epoch == number:
-            raise KeyboardInterrupt
-
-    return callback
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_run_folder(shapes, tmp_path):
     before, epochs = sorted(shapes.rglob("*")), []
-    run = train(shapes, tmp_path / "run", on_epoch=epochs.append)
+    run = train_tiny(shapes, tmp_path / "run", on_epoch=epochs.append)
     assert run.history == epochs and [epoch.epoch for epoch in epochs] == [1, 2]
     assert "An augmented batch" in run.report.read_text("utf-8") and list(
         run.folder.glob("tensorboard/events*")
     )
-    assert load_model(run.best).metadata.names == ("circle", "square", "triangle")
+    assert load_model(run.best).spec.names == ("circle", "square", "triangle")
     assert sorted(shapes.rglob("*")) == before
     with pytest.raises(InputError, match="never overwritten"):
-        train(shapes, run.folder)
-    assert_same(onelook.train(config=run.config, out=tmp_path / "again"), run)
+        train_tiny(shapes, run.folder)
+    assert_same_run(onelook.train(config=run.config, out=tmp_path / "again"), run)
 
 
 def test_the_default_folder_is_new_and_outside_the_data(shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(shapes, tmp_path / "set"))
-    folders = [train(".", None, epochs=1).folder for _ in range(2)]
+    folders = [train_tiny(".", None, epochs=1).folder for _ in range(2)]
     assert folders == [tmp_path / "runs/train", tmp_path / "runs/train2"]
 
 
@@ -74,17 +58,17 @@ def test_resuming_is_exact(shapes, tmp_path, options):
         **options,
     }  # at this size, 0.001 GB holds 19 of the 24 images
     with pytest.raises(KeyboardInterrupt):
-        train(shapes, tmp_path / "broken", on_epoch=stop_after(1), **options)
-    assert_same(
-        onelook.train(resume=tmp_path / "broken"), train(shapes, tmp_path / "whole", **options)
+        train_tiny(shapes, tmp_path / "broken", on_epoch=stop_after(1), **options)
+    assert_same_run(
+        onelook.train(resume=tmp_path / "broken"), train_tiny(shapes, tmp_path / "whole", **options)
     )
 
 
 def test_streaming_through_a_small_pool_gives_the_same_weights(shapes, tmp_path):
     options = {"imgsz": 128, "batch": 2}  # a window of 9 images holds the 8 tiles of one step
-    assert_same(
-        train(shapes, tmp_path / "streamed", pool_gb=0.001, **options),
-        train(shapes, tmp_path / "held", **options),
+    assert_same_run(
+        train_tiny(shapes, tmp_path / "streamed", pool_gb=0.001, **options),
+        train_tiny(shapes, tmp_path / "held", **options),
     )
 
 
@@ -96,7 +80,9 @@ def test_resuming_after_kill_9_is_exact(shapes, tmp_path):
         with subprocess.Popen([*COMMAND, *arguments]) as process:
             wait_for(sign.exists)
             process.kill()
-    assert_same(onelook.train(resume=run.folder), train(shapes, tmp_path / "whole", epochs=6))
+    assert_same_run(
+        onelook.train(resume=run.folder), train_tiny(shapes, tmp_path / "whole", epochs=6)
+    )
 
 
 @pytest.mark.parametrize("victim", ["last", "metrics", "resume"])
@@ -110,31 +96,31 @@ def test_a_full_disk_loses_nothing(shapes, tmp_path, monkeypatch, victim):
         return write_bytes(path, content)
 
     with pytest.raises(InputError, match="No space"):
-        train(
+        train_tiny(
             shapes,
             tmp_path / "full",
             on_epoch=lambda _: monkeypatch.setattr(Path, "write_bytes", half),
         )
     monkeypatch.undo()
-    assert_same(onelook.train(resume=tmp_path / "full"), train(shapes, tmp_path / "whole"))
+    assert_same_run(onelook.train(resume=tmp_path / "full"), train_tiny(shapes, tmp_path / "whole"))
 
 
 def test_a_spreadsheet_that_locks_the_metrics_does_not_end_the_run(
     shapes, tmp_path, monkeypatch, capsys
 ):
-    replace, locked = Path.replace, []
+    replace, is_open = Path.replace, []
 
     def as_on_windows(path, target):
-        if locked and target.name == "metrics.csv":
+        if is_open and target.name == "metrics.csv":
             raise PermissionError(errno.EACCES, "Access is denied")
         return replace(path, target)
 
     monkeypatch.setattr(Path, "replace", as_on_windows)
-    run = train(
+    run = train_tiny(
         shapes,
         tmp_path,
         epochs=3,
-        on_epoch=lambda row: locked.append(row) if row.epoch < 3 else locked.clear(),
+        on_epoch=lambda row: is_open.append(row) if row.epoch < 3 else is_open.clear(),
     )
     assert len(run.history) == 3 and "metrics.csv is in use" in capsys.readouterr().err
 
@@ -152,12 +138,12 @@ def test_a_run_of_format_1_opens_and_extends(shapes, tmp_path):
 
 
 def test_early_stopping_and_the_time_budget(shapes, tmp_path):
-    stale = train(
+    stale = train_tiny(
         shapes, tmp_path / "stale", epochs=50, patience=2, lr=0, freeze=True, cls=0, box=0, dfl=0
     )
     assert len(stale.history) < 25
     assert onelook.train(resume=stale.folder).history == stale.history
-    timed = train(shapes, tmp_path / "timed", epochs=100_000, minutes=0.04).history
+    timed = train_tiny(shapes, tmp_path / "timed", epochs=100_000, minutes=0.04).history
     assert (
         len(timed) < 100
         and timed[-1].ap is not None
@@ -167,11 +153,9 @@ def test_early_stopping_and_the_time_budget(shapes, tmp_path):
 
 def test_divergence_stops_before_it_is_saved(shapes, tmp_path):
     with pytest.raises(InputError, match="diverged"):
-        train(shapes, tmp_path / "run", epochs=5, lr=1e30)
+        train_tiny(shapes, tmp_path / "run", epochs=5, lr=1e30)
     for path in (tmp_path / "run").glob("[bl]*.safetensors"):
-        assert all(
-            value.isfinite().all() for value in load_model(path).network.state_dict().values()
-        )
+        assert all(value.isfinite().all() for value in load_model(path).state_dict().values())
 
 
 def test_images_that_go_bad_in_mid_training(shapes, tmp_path, capsys):
@@ -184,7 +168,7 @@ def test_images_that_go_bad_in_mid_training(shapes, tmp_path, capsys):
 
     assert (
         len(
-            train(
+            train_tiny(
                 root, tmp_path / "run", epochs=3, imgsz=128, pool_gb=0.001, on_epoch=spoil
             ).history
         )
@@ -199,67 +183,30 @@ def test_an_unwritable_folder_is_found_first(tmp_path):
         make_output_folder(write(tmp_path / "file", "") / "run")
 
 
-def test_fine_tuning_keeps_the_rows_of_known_classes(checkpoint):
-    source = load_model(checkpoint).network
-    tuned = initial_model(
-        Settings.from_flat({"model": checkpoint}), ["wbc", "new", "RBC", "newer"]
-    ).network
-    for old, new in zip(source.head.cls, tuned.head.cls, strict=True):
-        assert (
-            torch.equal(new.logits.weight[[0, 2]], old.logits.weight[[2, 1]])
-            and len(new.logits.bias) == 4
-        )
-
-
 def test_a_frozen_backbone_stays_as_it_is(shapes, tmp_path):
     source = FIXTURES / "run-v1/best.safetensors"
     run = onelook.train(
         shapes, model=source, freeze=True, epochs=1, device="cpu", out=tmp_path / "run"
     )
-    before, after = load_model(source).network, load_model(run.last).network
+    before, after = load_model(source), load_model(run.last)
     torch.testing.assert_close(
         after.backbone.state_dict(), before.backbone.state_dict(), rtol=0, atol=0
     )
     assert not torch.equal(after.neck.down4.conv.weight, before.neck.down4.conv.weight)
 
 
-def test_the_recipe_obeys_the_user_and_the_memory():
-    job = Job(train_images=118_000, val_images=5000, ranks=1, largest_batch=500, memory_gb=80)
-    chosen = {
-        "lr": 0.123,
-        "batch": 7,
-        "focus": 0.0,
-        "close_mosaic": 0,
-        "reach": False,
-        "optimizer": "sgd",
-    }
-    assert complete(chosen, job).flat().items() >= chosen.items()
-    assert (
-        complete({}, job).run.batch == 64
-        and complete({}, job._replace(largest_batch=11)).run.batch == 11
-    )
-    published = {
-        "optimizer": "sgd",
-        "lr": 0.01,
-        "momentum": 0.937,
-        "close_mosaic": 10,
-        "cls": 0.5,
-        "focus": 0.0,
-    }
-    assert complete({"recipe": "reference"}, job).flat().items() >= published.items()
-
-
 def test_two_ranks_share_the_images_and_learn_like_one(shapes, tmp_path):
     script = f"""
 import os, torch, onelook
-from onelook.training.loop import Trainer
+from onelook.training.trainer import Trainer
 fit = Trainer.fit
 def spy(trainer, on_epoch):
     fit(trainer, on_epoch)
-    state = trainer._step.tensors()["weights"], trainer._pool.pixels.shape[1]
+    state = trainer._step.state()["weights"], trainer._loader._samplers[0].pool.pixels.shape[1]
     torch.save(state, {str(tmp_path)!r} + "/rank" + os.environ["RANK"])
 Trainer.fit = spy
-onelook.train({str(shapes)!r}, out={str(tmp_path / "run")!r}, config={str(FIXTURES / "run-v1/config.yaml")!r})
+config = {str(FIXTURES / "run-v1/config.yaml")!r}
+onelook.train({str(shapes)!r}, out={str(tmp_path / "run")!r}, config=config)
 """
     meeting = [
         "--rdzv-backend=c10d",
@@ -294,3 +241,65 @@ def test_a_killed_rank_ends_the_job_and_it_resumes(shapes, tmp_path):
     epochs = len(run.history) + 1
     assert len(onelook.train(resume=run.folder, epochs=epochs).history) == epochs
     assert yaml.safe_load(run.config.read_text())["device"] == "cpu,cpu"
+
+
+def test_a_live_run_keeps_others_out_of_its_folder(shapes, tmp_path):
+    def intrude(_epoch):
+        with pytest.raises(InputError, match="another process"):
+            onelook.train(resume=tmp_path / "run", epochs=5)
+        with pytest.raises(InputError, match="never overwritten"):
+            train_tiny(shapes, tmp_path / "run")
+
+    run = train_tiny(shapes, tmp_path / "run", epochs=1, on_epoch=intrude)
+    assert yaml.safe_load(run.config.read_text())["epochs"] == 1
+    # Two commands that start together both find the folder empty.
+    (tmp_path / "raced").mkdir()
+    with locked(Run(tmp_path / "raced")), pytest.raises(InputError, match="another process"):
+        train_tiny(shapes, tmp_path / "raced")
+
+
+def test_the_callers_process_is_left_as_it_was(shapes, tmp_path, monkeypatch):
+    def settings():
+        rng = torch.get_rng_state().numpy().tobytes()
+        return torch.get_num_threads(), torch.backends.cudnn.benchmark, Image.MAX_IMAGE_PIXELS, rng
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # training takes every core
+    before = settings()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            train_tiny(shapes, tmp_path, on_epoch=stop_after(1))
+        assert settings() == before
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_memory_that_the_caller_frees_afterwards_goes_back():
+    script = """
+import numpy, psutil
+from onelook.machine import reserved_heap
+before = psutil.Process().memory_info()
+with reserved_heap():
+    numpy.ones(200 << 20, "B")
+numpy.ones(200 << 20, "B")
+after = psutil.Process().memory_info()
+print(max(after.rss - before.rss, after.vms - before.vms) >> 20)
+"""
+    assert int(subprocess.check_output([COMMAND[0], "-c", script])) < 50
+
+
+def test_the_size_varies_between_its_limits_and_resumes_exactly(shapes, tmp_path, monkeypatch):
+    options = {"imgsz": 128, "min_imgsz": 90}
+    sides, forward = set(), Student.forward
+
+    def spy(student, images, count):
+        sides.add(images.shape[3])
+        return forward(student, images, count)
+
+    monkeypatch.setattr(Student, "forward", spy)
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(shapes, tmp_path / "broken", on_epoch=stop_after(1), **options)
+    whole = train_tiny(shapes, tmp_path / "whole", **options)
+    assert_same_run(onelook.train(resume=tmp_path / "broken"), whole)
+    assert sides == {96, 128} and load_model(whole.best).spec.imgsz == 128

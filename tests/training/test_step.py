@@ -2,66 +2,69 @@ import copy
 
 import pytest
 import torch
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from onelook import load_dataset
-from onelook.augment.catalogue import Catalogue
 from onelook.backends.cuda_graph import CudaGraph
 from onelook.backends.pytorch import TorchBackend
-from onelook.models.spec import Metadata
-from onelook.models.spec import Architecture
+from onelook.losses.distillation import Adapter
+from onelook.models.spec import ModelSpec, Scale
 from onelook.models.yolov8 import YOLOv8
-from onelook.training.batches import Batches, bucket
-from onelook.training.optimisers import Rates, Sgd, orthogonalise
-from onelook.training.pool import ImagePool
-from onelook.training.settings import Settings
-from onelook.training.state import FlatState
-from onelook.training.step import Step
-from onelook.models.yolov8 import YOLOv8
+from onelook.tasks import DetectionTask
+from onelook.training.data import TrainingData, make_loader
+from onelook.training.distributed import World
+from onelook.training.flat_state import FlatState, group_parameters
+from onelook.training.loader import bucket
+from onelook.training.optimizers import Sgd, orthogonalise
+from onelook.training.schedule import Rates
+from onelook.training.settings import TrainSettings
+from onelook.training.step import Student, TrainStep
+from onelook.training.teacher import open_teacher
 
-CPU, RATES = torch.device("cpu"), torch.tensor([0.01, 0.01, 0.9, 1, 0.1])
+CPU = torch.device("cpu")
+RATES = Rates(*torch.tensor([0.01, 0.01, 0.9, 1, 0.1]))
+SLOW = RATES._replace(lr=RATES.lr / 100, bias_lr=RATES.bias_lr / 100)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs an NVIDIA GPU")
 
 
 def tiny_network():
     torch.manual_seed(0)
-    return YOLOv8(Architecture.scaled(0.06, 0.3, 1, 3))
+    return YOLOv8(ModelSpec.scaled(Scale(0.06, 0.3, 1), "abc", imgsz=64))
 
 
 def make_step(shapes, device=CPU, dtype=torch.float32, **options):
-    samples, settings = (
-        load_dataset(shapes).splits["train"],
-        Settings.from_flat({"optimizer": "muon", **options}),
-    )
-    pool = ImagePool(samples, 64, 2, 10**9, device, 1)
-    batches = list(
-        Batches(pool, Catalogue(samples, 64), 2, 12, (0, 0)).epoch(0, settings.augmentation)
-    )
-    return Step(tiny_network().to(device), pool.pixels, settings, dtype), batches
+    settings = TrainSettings(**{"optimizer": "muon", "batch": 2, "pool_gb": 1, **options})
+    model = tiny_network()
+    data = TrainingData(load_dataset(shapes))
+    adapter = None
+    if settings.teacher:
+        teacher = open_teacher(str(settings.teacher), device)
+        data = TrainingData(data.dataset, teacher, data.dataset.split("val"))
+        adapter = Adapter(model.spec, teacher.teaches_neck)
+    loader = make_loader(data, model.spec, settings, World(device))
+    step = TrainStep(Student(model, adapter).to(device), DetectionTask(), loader, settings, dtype)
+    return step, list(loader.epoch(0, settings))
 
 
 class Trace(TorchDispatchMode):
-    """Records every operator with its shapes and scalars, and refuses those that a CUDA graph cannot hold."""
+    """Records every operator, and refuses those that a CUDA graph cannot hold."""
 
     def __init__(self):
         super().__init__()
         self.calls = []
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        leaves = tree_leaves((args, kwargs))
         if operator is torch.ops.aten.index.Tensor:
-            assert all(index is None or index.dtype != torch.bool for index in args[1]), (
-                "indexing by a mask"
-            )
+            indices = [index for index in args[1] if index is not None]
+            assert all(index.dtype != torch.bool for index in indices), "indexing by a mask"
         else:
-            assert not {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(
-                operator.tags
-            ), operator
+            reads_back = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+            assert not reads_back & set(operator.tags), operator
         assert operator is not torch.ops.aten.lift_fresh.default, "a tensor made from host data"
-        self.calls.append(
-            (operator, [leaf.shape if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves])
-        )
+        leaves = tree_leaves((args, kwargs))
+        self.calls.append((operator, [getattr(leaf, "shape", leaf) for leaf in leaves]))
         return operator(*args, **(kwargs or {}))
 
 
@@ -71,40 +74,41 @@ def traced(function, *inputs):
     return trace.calls
 
 
-@pytest.mark.parametrize(
-    "options", [{"reach": True}, {"optimizer": "sgd", "mixup": 0.5, "copy_paste": 0.5}]
-)
-def test_the_step_has_static_shapes_and_reads_nothing_back(shapes, options):
-    step, batches = make_step(shapes, **options)
-    first, second = [batch for batch in batches if len(batch[-1]) == 32][:2]
-    assert not torch.equal(first[-2], second[-2])
-    assert traced(step, RATES, *first) == traced(step, RATES / 2, *second)
+@pytest.mark.parametrize("case", ["muon", "sgd", "teacher"])
+def test_the_step_has_static_shapes_and_reads_nothing_back(shapes, weights, case):
+    options = {
+        "muon": {"reach": True},
+        "sgd": {"optimizer": "sgd", "mixup": 0.5, "copy_paste": 0.5},
+        "teacher": {"teacher": weights, "mixup": 0.5},
+    }
+    step, batches = make_step(shapes, **options[case])
+    first, second = [batch for batch in batches if len(batch.targets.xyxy) == 32][:2]
+    assert not torch.equal(first.targets.xyxy, second.targets.xyxy)
+    assert traced(step, first, RATES) == traced(step, second, SLOW)
 
 
-def test_so_has_the_engine():
-    engine = TorchBackend(Model(tiny_network(), Metadata(("a", "b", "c"), 64)), CPU)
+def test_so_has_the_backend():
+    backend = TorchBackend(tiny_network(), CPU)
     first, second = torch.randint(0, 255, (2, 1, 64, 96, 3), dtype=torch.uint8)
-    assert traced(engine.forward, first) == traced(engine.forward, second)
+    assert traced(backend.forward, first) == traced(backend.forward, second)
 
 
 def test_a_non_finite_step_changes_no_weights(shapes):
     step, batches = make_step(shapes)
-    step(RATES, *batches[0])
-    before = copy.deepcopy(step.tensors())
-    batches[1][6].fill_(torch.nan)  # the colour gains
-    step(RATES, *batches[1])
-    assert step.is_finite() and step.totals[3] == 1
-    assert all(
-        torch.equal(step.tensors()[name], before[name]) for name in ("weights", "statistics")
-    )
+    step(batches[0], RATES)
+    before = copy.deepcopy(step.state())
+    batches[1].plans[0].hsv.fill_(torch.nan)
+    step(batches[1], RATES)
+    assert step.is_finite() and step.steps_taken == 1
+    assert all(torch.equal(step.state()[name], before[name]) for name in ("weights", "statistics"))
 
 
 def test_float16_halves_its_loss_scale_on_overflow(shapes):
     step, batches = make_step(shapes, dtype=torch.float16, cls=30.0)
-    step.tensors()["loss_scale"].fill_(2**16)
+    step.state()["loss_scale"].fill_(2**16)
     for batch in batches[:8]:
-        step(RATES, *batch)
-    assert step.tensors()["loss_scale"] < 2**16 and 0 < step.totals[3] < 8 and step.is_finite()
+        step(batch, RATES)
+    assert step.state()["loss_scale"] < 2**16 and 0 < step.steps_taken < 8 and step.is_finite()
 
 
 def test_orthogonalising_keeps_the_singular_vectors():
@@ -114,25 +118,33 @@ def test_orthogonalising_keeps_the_singular_vectors():
         assert torch.linalg.matrix_norm(orthogonalise(matrices) - u @ vh, ord=2).max() < 0.35
 
 
+def test_parameters_are_grouped_by_role_whatever_their_names():
+    model = nn.ModuleDict(
+        {
+            "a": nn.Conv2d(2, 3, 3, bias=False),
+            "b": nn.BatchNorm2d(3),
+            "conv": nn.ConvTranspose2d(3, 4, 2),
+        }
+    )
+    model.gain = nn.Parameter(torch.ones(5))
+    sizes = [[parameter.numel() for parameter in group] for group in group_parameters(model)]
+    assert sizes == [[54], [48], [5, 3], [3, 4]]
+
+
 def test_flat_sgd_equals_pytorchs():
     ours, theirs = tiny_network(), tiny_network()
-    state = FlatState(ours)
+    flat = FlatState(ours)
     groups = [
-        {
-            "params": [value for value in theirs.parameters() if (value.ndim == 4) == decays],
-            "weight_decay": 0.1 * decays,
-        }
-        for decays in (True, False)
+        {"params": [p for p in theirs.parameters() if p.ndim == 4], "weight_decay": 0.1},
+        {"params": [p for p in theirs.parameters() if p.ndim != 4]},
     ]
-    flat, plain = (
-        Sgd(state, 0.1, batch=1),
-        torch.optim.SGD(groups, 0.01, momentum=0.9, nesterov=True),
-    )
+    fast = Sgd(flat, 0.1, batch_size=1)
+    plain = torch.optim.SGD(groups, 0.01, momentum=0.9, nesterov=True)
     for index in range(6):  # an update after every second batch
         ours.zero_grad()
         for network in (ours, theirs):
             sum((value - index).square().sum() for value in network.parameters()).backward()
-        flat.step(state.gradient(), Rates(*RATES)._replace(update=torch.tensor(index % 2.0)))
+        fast.step(flat.gradient(), RATES._replace(update=torch.tensor(index % 2.0)))
         if index % 2:
             torch.nn.utils.clip_grad_norm_(theirs.parameters(), 10)
             plain.step()
@@ -142,20 +154,23 @@ def test_flat_sgd_equals_pytorchs():
 
 def test_buckets_hold_every_box_and_are_few():
     sizes = [bucket(count) for count in range(5001)]
-    assert (
-        all(count <= size <= max(32, 1.5 * count) for count, size in enumerate(sizes))
-        and len(set(sizes)) < 18
-    )
+    assert all(count <= size <= max(32, 1.5 * count) for count, size in enumerate(sizes))
+    assert len(set(sizes)) < 18
 
 
 @needs_gpu
 def test_a_replayed_step_equals_the_eager_one(shapes, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
-    weights, device = [], torch.device("cuda", 0)
-    for enabled in (False, True):
+    device = torch.device("cuda", 0)
+
+    def weights_after_an_epoch(enabled):
         step, batches = make_step(shapes, device, optimizer="sgd")
-        replay = CudaGraph(step, device, enabled)
+        structure = tree_flatten((batches[0], SLOW))[1]
+        graph = CudaGraph(lambda *flat: step(*tree_unflatten(flat, structure)), device, enabled)
         for batch in batches:
-            replay(RATES / torch.tensor([100, 100, 1, 1, 1]), *batch)
-        weights.append(step.tensors()["weights"])
-    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
+            graph(*tree_leaves((batch, SLOW)))
+        return step.state()["weights"]
+
+    torch.testing.assert_close(
+        weights_after_an_epoch(False), weights_after_an_epoch(True), atol=1e-4, rtol=1e-3
+    )

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from onelook.options import option
 
 
-@dataclass(frozen=True)
-class Augmentation:
+@dataclass(frozen=True, kw_only=True)
+class AugmentSettings:
     mosaic: float = option(1.0, "chance that a sample is four images", 0, 1)
     focus: float = option(0.0, "chance that a mosaic tile slides to show one of its objects", 0, 1)
     balance: float = option(

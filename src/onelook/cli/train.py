@@ -4,14 +4,17 @@ import os
 from typing import Any
 
 from onelook.console import printable
-from onelook.training.start import train
+from onelook.machine import keep_freed_memory
+from onelook.training.run import best_epoch
+from onelook.training.train import train
 
 
 def run(**options: Any) -> None:
+    keep_freed_memory()
     finished = train(**options)
-    if (
-        "LOCAL_RANK" not in os.environ
-    ):  # under torchrun, the leading rank's progress lines say it all
-        best = max(finished.history, key=lambda epoch: (epoch.ap or 0, epoch.epoch))
-        print(f"Best: AP {best.ap:.3f}, AP50 {best.ap50:.3f}, at epoch {best.epoch}")
-        print(printable(f"Weights: {finished.best}\nReport:  {finished.report}"))
+    if "LOCAL_RANK" in os.environ:  # under torchrun, the main process's progress lines say it all
+        return
+    best = best_epoch(finished.history)
+    assert best, "the last epoch is always validated"
+    print(f"Best: AP {best.ap:.3f}, AP50 {best.ap50:.3f}, at epoch {best.epoch}")
+    print(printable(f"Weights: {finished.best}\nReport:  {finished.report}"))

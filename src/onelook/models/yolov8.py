@@ -1,6 +1,8 @@
 """YOLOv8: a backbone, a neck and a head."""
 
 import copy
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from onelook.models.blocks import SPPF, STAGES, Conv
 from onelook.models.head import DetectionHead, HeadOutput
 from onelook.models.spec import ModelSpec
+from onelook.structures.names import match_names
 
 
 class YOLOv8(nn.Module):
@@ -33,6 +36,25 @@ class YOLOv8(nn.Module):
             if isinstance(module, Conv):
                 module.fuse()
         return model.requires_grad_(False)
+
+    def with_classes(self, names: Sequence[str]) -> "YOLOv8":
+        """Make a copy to fine-tune on other classes.
+
+        Only the class branches' last convolutions are new. A class that this model knows by name
+        keeps its row in those too.
+        """
+        model = YOLOv8(replace(self.spec, names=tuple(names)))
+        old_rows = torch.tensor(match_names(names, self.spec.names))
+        is_known = old_rows >= 0
+
+        tensors = self.state_dict()
+        new_tensors = model.state_dict()
+        for level in range(len(self.head.cls)):
+            for name in (f"head.cls.{level}.logits.weight", f"head.cls.{level}.logits.bias"):
+                new_tensors[name][is_known] = tensors[name].cpu()[old_rows[is_known]]
+                tensors[name] = new_tensors[name]
+        model.load_state_dict(tensors)
+        return model
 
 
 class Backbone(nn.Module):

@@ -14,7 +14,7 @@ from onelook.structures.letterbox import Letterbox
 from onelook.tasks.protocol import Loss
 
 if TYPE_CHECKING:
-    from onelook.augment.plan import Labels
+    from onelook.augment.labels import Labels
     from onelook.losses.assigner import Targets
 
 
@@ -22,6 +22,7 @@ class DetectionTask:
     """`Task` describes each method."""
 
     name = "detect"
+    loss_names: tuple[str, ...] = ("box", "class", "dfl")
     iou_type = "bbox"
 
     def make_targets(self, labels: "Labels", length: int) -> "Targets":
@@ -32,7 +33,7 @@ class DetectionTask:
         count = len(labels.xyxy)
         padding = (0, length - count)
         return Targets(
-            image_index=torch.from_numpy(np.pad(labels.sample, padding)),
+            image_index=torch.from_numpy(np.pad(labels.image_index, padding)),
             class_ids=torch.from_numpy(np.pad(labels.class_ids, padding)),
             xyxy=torch.from_numpy(np.pad(labels.xyxy, (padding, (0, 0)))).float(),
             is_valid=torch.arange(length) < count,

@@ -11,7 +11,7 @@ from onelook.structures.detections import Detections
 from onelook.structures.letterbox import Letterbox
 
 if TYPE_CHECKING:
-    from onelook.augment.plan import Labels
+    from onelook.augment.labels import Labels
     from onelook.losses.assigner import Targets
     from onelook.losses.detection import LossTerms
     from onelook.models.head import HeadOutput
@@ -21,6 +21,7 @@ Loss = Callable[["HeadOutput", "Targets"], "LossTerms"]
 
 class Task(Protocol):
     name: str
+    loss_names: tuple[str, ...]  # of the loss's terms, in their order
     iou_type: str  # COCO's name for the task's metric
 
     def make_targets(self, labels: "Labels", length: int) -> "Targets":

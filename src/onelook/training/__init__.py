@@ -1,1 +1,1 @@
-"""The training loop and its parts."""
+"""Training: `step.py` has one step, `trainer.py` the loop, and `train.py` the set-up."""

@@ -1,15 +1,23 @@
-"""The state for resuming. It is written last in every epoch: until then, the epoch would simply be run again."""
+"""The state for resuming. It is written last in an epoch: a kill before that repeats the epoch."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
-from onelook.training.run import Epoch
+from onelook.training.run import Epoch, best_epoch
 from onelook.weights.storage import open_tensors, save_tensors
 
 KIND = "onelook_checkpoint"
+
+
+class Limits(NamedTuple):
+    """The settings that end a run."""
+
+    epochs: int
+    patience: int
+    minutes: float | None
 
 
 @dataclass
@@ -18,29 +26,31 @@ class TrainState:
 
     history: list[Epoch] = field(default_factory=list)
     seconds: float = 0.0
-    ended_under: list[Any] | None = (
-        None  # the epochs, patience and minutes by which it ended, once it has
-    )
+    ended_under: Limits | None = None  # set once it has ended; under other limits it may go on
+    val_fingerprint: str | None = None  # of the split that the APs in `history` were measured on
 
     @property
     def best(self) -> Epoch | None:
-        """The latest of the epochs with the highest AP."""
-        validated = (epoch for epoch in self.history if epoch.ap is not None)
-        return max(validated, key=lambda epoch: (epoch.ap, epoch.epoch), default=None)
+        return best_epoch(self.history)
 
 
 class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
-    standing: TrainState
+    state: TrainState
 
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
-    save_tensors(path, KIND, asdict(checkpoint.standing), checkpoint.tensors)
+    save_tensors(path, KIND, asdict(checkpoint.state), checkpoint.tensors)
 
 
 def load_checkpoint(path: Path) -> Checkpoint:
-    with open_tensors(
-        path, KIND, f"Start a new run with --model {path.with_name('last.safetensors')}."
-    ) as (saved, tensors):
-        history = [Epoch(**row) for row in saved["history"]]
-        return Checkpoint(tensors, TrainState(history, saved["seconds"], saved["ended_under"]))
+    remedy = f"Start a new run with --model {path.with_name('last.safetensors')}."
+    with open_tensors(path, KIND, remedy) as stored:
+        saved = stored.description
+        state = TrainState(
+            history=[Epoch(**row) for row in saved["history"]],
+            seconds=saved["seconds"],
+            ended_under=Limits(*saved["ended_under"]) if saved["ended_under"] else None,
+            val_fingerprint=saved.get("val_fingerprint"),  # format 1 has none
+        )
+        return Checkpoint(stored.tensors, state)

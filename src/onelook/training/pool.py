@@ -1,102 +1,136 @@
-"""Decoded training images, on the training device, within a budget."""
+"""Decoded training images, on the training device, within a budget of memory."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from onelook.augment.render import FeatureMaps
 from onelook.console import note
 from onelook.datasets.dataset import Sample
 from onelook.errors import InputError, require
 from onelook.io.images import read_for_size
+from onelook.losses.distillation import FEATURE_CHANNELS
 from onelook.structures.boxes import Array
 from onelook.structures.letterbox import GREY, fitted_size, resize
+from onelook.training.features import TeacherFeatures
 
-LONG_WINDOW = (
-    64  # batches: enough to spread an image's uses, and few enough that the first step comes soon
-)
+# In batches: enough to spread an image's uses, and few enough that the first step comes soon.
+LONG_WINDOW = 64
+
+
+class Decoded(NamedTuple):
+    pixels: Tensor  # (3, height, width) uint8, with the long side at imgsz
+    features: Tensor | None  # (rows, columns, channels), if there is a teacher
 
 
 class ImagePool:
-    """An epoch needs its images one window at a time, and threads decode the next window meanwhile.
+    """Slots for images. An epoch asks for a window of images at a time, and threads decode ahead.
 
-    If the budget holds every image, each is decoded once and stays. If not, they stream: each window takes
-    the slots of the one before.
+    If the budget holds every image, each is decoded once and stays. If not, the images stream:
+    each window takes the slots of the one before.
     """
 
     def __init__(
         self,
         samples: Sequence[Sample],
+        *,
         imgsz: int,
-        batch: int,
-        budget: int,
+        batch_size: int,
+        budget_bytes: float,
         device: torch.device,
         threads: int,
+        teacher: TeacherFeatures | None = None,
     ) -> None:
-        self._samples, self._imgsz = samples, imgsz
-        slot_bytes = 3 * (imgsz + 2) ** 2
-        self.streams = budget < len(samples) * slot_bytes
-        self.window = LONG_WINDOW * batch  # images
+        self._samples = samples
+        self._imgsz = imgsz
+        self._teacher = teacher
+
+        side = imgsz + 2  # with a grey border, for bilinear lookups at the edge
+        cells = teacher.cells if teacher else 0
+        slot_bytes = 3 * side**2 + 2 * FEATURE_CHANNELS * cells**2
+        capacity = int(budget_bytes) // slot_bytes
+        self.streams = capacity < len(samples)
+        self.window = LONG_WINDOW * batch_size  # images
         if self.streams:
-            self.window = min(
-                self.window, budget // slot_bytes // 2
-            )  # one is held, and one is on its way
+            self.window = min(self.window, capacity // 2)  # one is held, and one is on its way
+        least_gb = 2 * batch_size * slot_bytes / 1e9 + 0.001
         require(
-            self.window >= batch,
-            f"pool_gb cannot hold two batches. Give {2 * batch * slot_bytes / 1e9 + 0.001:.3f} or more.",
+            self.window >= batch_size,
+            f"pool_gb cannot hold two batches. Give at least {least_gb:.3f} for each pool: "
+            "unlabelled images have one of their own.",
         )
+
         slots = self.window if self.streams else len(samples)
-        self.pixels = torch.empty(
-            (3, slots, imgsz + 2, imgsz + 2), dtype=torch.uint8, device=device
+        self.pixels = torch.empty((3, slots, side, side), dtype=torch.uint8, device=device)
+        self.features = FeatureMaps(
+            torch.empty((slots, cells, cells, FEATURE_CHANNELS), dtype=torch.half, device=device),
+            map_sizes=torch.ones((slots, 2), device=device),
+            image_sizes=torch.ones((slots, 2), device=device),
         )
-        self.slots = np.full(len(samples), -1)  # image -> its slot, while it has one
-        self._unreadable: set[int] = set()
+        self.slot_of = np.full(len(samples), -1)  # each image's slot, while it has one
+
         self._decoders = ThreadPoolExecutor(threads)
-        self._decoding: dict[int, Future[Array]] = {}
+        self._decoding: dict[int, Future[Decoded]] = {}
+        self._unreadable: set[int] = set()
 
     def prefetch(self, images: Array) -> None:
+        """Start decoding these images in the background."""
         for image in np.unique(images).tolist():
-            if image not in self._decoding and (self.streams or self.slots[image] < 0):
+            is_needed = self.streams or self.slot_of[image] < 0
+            if is_needed and image not in self._decoding:
                 self._decoding[image] = self._decoders.submit(self._decode, self._samples[image])
 
     def hold(self, images: Array) -> Array:
-        """Gives these images slots. Returns the same array, with others in the place of any that cannot be read."""
+        """Give these images slots. Returns `images`, with stand-ins for unreadable ones."""
         self.prefetch(images)
         if self.streams:
-            self.slots[:] = -1
+            self.slot_of[:] = -1
         for position, image in enumerate(np.unique(images).tolist()):
-            if self.slots[image] >= 0:
-                continue
-            try:
-                pixels = torch.from_numpy(self._decoding.pop(image).result())
-            except InputError as error:
-                if image not in self._unreadable:
-                    note(f"{error} Training goes on without it.")
-                self._unreadable.add(image)
-                continue
-            self.slots[image] = slot = position if self.streams else image
-            self.pixels[:, slot] = GREY
-            self.pixels[:, slot, 1 : 1 + pixels.shape[1], 1 : 1 + pixels.shape[2]] = pixels
-        for image in list(self._decoding):  # prefetched for a plan that has changed since
-            self._decoding.pop(image).cancel()
-        is_held = self.slots[images] >= 0
-        require(
-            is_held.any(),
-            f"{self._samples[images.flat[0]].path}: neither it nor the images after it can be read.",
-        )
-        return np.where(is_held, images, np.resize(images[is_held], images.shape))
+            if self.slot_of[image] < 0:
+                self._load(image, slot=position if self.streams else image)
+        for future in self._decoding.values():  # prefetched for a plan that has changed since
+            future.cancel()
+        self._decoding.clear()
+
+        is_held = self.slot_of[images] >= 0
+        first_path = self._samples[images.flat[0]].path
+        require(is_held.any(), f"{first_path}: neither it nor the images after it can be read.")
+        stand_ins = np.resize(images[is_held], images.shape)
+        return np.where(is_held, images, stand_ins)
 
     def close(self) -> None:
         self._decoders.shutdown(cancel_futures=True)
 
-    def _decode(self, sample: Sample) -> Array:
-        """(3, height, width)."""
+    def _load(self, image: int, slot: int) -> None:
+        """Wait for an image's decoding, and copy it into its slot."""
+        try:
+            decoded = self._decoding.pop(image).result()
+        except InputError as error:
+            if image not in self._unreadable:
+                note(f"{error} Training goes on without it.")
+            self._unreadable.add(image)
+            return
+
+        self.slot_of[image] = slot
+        height, width = decoded.pixels.shape[1:]
+        self.pixels[:, slot] = GREY
+        self.pixels[:, slot, 1 : 1 + height, 1 : 1 + width] = decoded.pixels
+        if decoded.features is not None:
+            rows, columns = decoded.features.shape[:2]
+            self.features.values[slot, :rows, :columns] = decoded.features
+            self.features.map_sizes[slot] = torch.tensor([columns, rows])
+            self.features.image_sizes[slot] = torch.tensor([width, height])
+
+    def _decode(self, sample: Sample) -> Decoded:
         pixels, header = read_for_size(sample.path, self._imgsz)
         require(
-            header[:2] == (sample.width, sample.height),
+            (header.width, header.height) == (sample.width, sample.height),
             f"{sample.path}: its size changed during training.",
         )
-        return np.ascontiguousarray(
-            resize(pixels, fitted_size(*header[:2], self._imgsz)).transpose(2, 0, 1)
-        )
+        pixels = resize(pixels, fitted_size(sample.width, sample.height, self._imgsz))
+        planes = torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
+        return Decoded(planes, self._teacher.read(sample.path) if self._teacher else None)

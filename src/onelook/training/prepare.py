@@ -1,8 +1,9 @@
-"""Settles a run's folder, settings and first weights: anew, or from where it stopped."""
+"""Settling a run's settings and first weights: anew, or from where it stopped."""
 
 import os
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
@@ -12,97 +13,124 @@ from onelook.datasets.dataset import Dataset
 from onelook.errors import require
 from onelook.models.spec import SCALES
 from onelook.models.yolov8 import YOLOv8
+from onelook.options import build
 from onelook.structures.letterbox import round_up
-from onelook.training.capacity import device_memory, largest_batch
 from onelook.training.checkpoint import Checkpoint, load_checkpoint
-from onelook.training.initial import initial_model
-from onelook.training.ranks import Ranks, under_torchrun
-from onelook.training.recipe import Job, complete
-from onelook.training.run import Run, claim_folder
-from onelook.training.settings import Settings
+from onelook.training.config import Config
+from onelook.training.initial_model import initial_model
+from onelook.training.memory import device_memory, largest_batch
+from onelook.training.recipe import Job, fill_in
+from onelook.training.run import Run
+from onelook.training.settings import TrainSettings
+from onelook.training.teacher import DINOV2
 from onelook.weights.files import load_model
 from onelook.weights.hub import PUBLISHED
 
-# What a resumed run may be given anew.
-CHANGEABLE = (
-    "epochs",
-    "device",
-    "patience",
-    "minutes",
-    "val_every",
-    "pool_gb",
-    "cuda_graph",
-    "triton",
-)
+CHANGEABLE_ON_RESUME = (
+    "epochs", "device", "patience", "minutes", "val_every", "pool_gb", "cuda_graph", "triton",
+    "unlabelled",
+)  # fmt: skip
 
 
-class Prepared(NamedTuple):
-    run: Run
-    settings: Settings
+class Start(NamedTuple):
+    """What a trainer begins with."""
+
+    settings: TrainSettings
+    from_recipe: dict[str, object]  # the settings that the user left open
     model: YOLOv8
     checkpoint: Checkpoint | None = None
 
 
-def new_run(
-    out: Path | None, given: dict[str, Any], dataset: Dataset, ranks: Ranks, processes: int
-) -> Prepared:
-    """`given` are the settings that the user chose, and the recipe fills in the rest."""
-    asked = Settings.from_flat(given)
+class Hardware(NamedTuple):
+    device: torch.device
+    processes: int  # in all
+    local_processes: int  # on this machine
+
+
+def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware) -> Start:
+    """Make the first weights, and let the recipe fill in what is not in `chosen`."""
+    asked = build(TrainSettings, chosen)
     model = initial_model(asked, dataset.names)
-    imgsz = round_up(asked.run.imgsz or model.spec.imgsz)
-    if asked.run.imgsz not in (None, imgsz):
-        note(f"The network needs a multiple of 32, so imgsz {asked.run.imgsz} becomes {imgsz}.")
-    given = given | {"imgsz": imgsz}
-    if asked.run.model not in (*SCALES, *PUBLISHED) and os.path.exists(asked.run.model):
-        given["model"] = os.path.abspath(asked.run.model)
 
-    memory = device_memory(ranks.device, ranks.local_count if under_torchrun() else processes)
-    dtype = training_dtype(ranks.device) if asked.run.amp else torch.float32
-    fitting = largest_batch(model, imgsz, dtype, memory / 2)
+    imgsz = round_up(asked.imgsz or model.spec.imgsz, model.spec.max_stride)
+    if asked.imgsz not in (None, imgsz):
+        note(f"The network needs a multiple of 32, so imgsz {asked.imgsz} becomes {imgsz}.")
+    require((asked.min_imgsz or 0) <= imgsz, f"min_imgsz must not be over imgsz, {imgsz}.")
+
+    memory = device_memory(hardware.device, hardware.local_processes)
+    dtype = training_dtype(hardware.device) if asked.amp else torch.float32
+    budget = memory / 4 if asked.unlabelled else memory / 2  # those double the batch
     job = Job(
-        len(dataset.split("train")), len(dataset.split("val")), processes, fitting, memory / 1e9
+        train_images=len(dataset.split("train")),
+        val_images=len(dataset.split("val")),
+        devices=hardware.processes,
+        largest_batch=largest_batch(model, imgsz, dtype, budget),
+        memory_gb=memory / 1e9,
     )
-    settings = complete(given, job)
+    from_recipe = fill_in(chosen, job)
+    if asked.imgsz is None:
+        from_recipe["imgsz"] = imgsz
 
-    # By default a run goes under the working directory, unless that would put it among the user's data.
-    home = dataset.root.parent if Path.cwd().is_relative_to(dataset.root.resolve()) else Path()
-    return Prepared(claim_folder(out, home / "runs" / "train"), settings, model)
+    settings = build(TrainSettings, {**chosen, **from_recipe, "imgsz": imgsz})
+    return Start(_with_absolute_paths(settings), from_recipe, model)
 
 
-def resumed_run(
-    run: Run, given: dict[str, Any], stored: dict[str, Any], dataset: Dataset
-) -> Prepared:
-    """`stored` are the settings in the run's config.yaml, and `given` the same with the user's changes."""
-    settings = Settings.from_flat(given)
-    fixed = [
+def resumed_start(
+    run: Run, config: Config, changes: Mapping[str, object], dataset: Dataset
+) -> Start:
+    """Load a run's state, with the user's `changes` to its settings."""
+    stored = build(TrainSettings, config.settings)
+    settings = _with_absolute_paths(build(TrainSettings, {**config.settings, **changes}))
+    refused = [
         name
-        for name, value in given.items()
-        if name not in CHANGEABLE and value != stored.get(name)
+        for name in changes
+        if name not in CHANGEABLE_ON_RESUME and getattr(settings, name) != getattr(stored, name)
     ]
     require(
-        not fixed,
-        f"A resumed run keeps its {', '.join(fixed)}. Only these can change: {', '.join(CHANGEABLE)}.",
+        not refused,
+        f"A resumed run keeps its {', '.join(refused)}. "
+        f"Only these can change: {', '.join(CHANGEABLE_ON_RESUME)}.",
     )
     require(
-        settings.run.imgsz and settings.run.batch and settings.run.pool_gb,
-        f"{run.config}: this is not the file that a run wrote. To start a run from it, give it as config.",
+        settings.imgsz and settings.batch and settings.pool_gb,
+        f"{run.config}: this is not a file that a run wrote. To start from it, give it as config.",
     )
     for leftover in run.folder.glob(".*.partial.*"):
         leftover.unlink()
-    if not run.checkpoint.exists():  # it was stopped in its first epoch
+
+    if not run.checkpoint.exists():
+        stopped_in_first_epoch = not run.metrics.exists() or len(run.history) < 2
         require(
-            not run.metrics.exists() or len(run.history) < 2,
+            stopped_in_first_epoch,
             f"{run.checkpoint} is missing. Start a new run with --model {run.last}.",
         )
-        return Prepared(run, settings, initial_model(settings, dataset.names))
-    model, checkpoint = load_model(run.last), load_checkpoint(run.checkpoint)
+        return Start(settings, config.from_recipe, initial_model(settings, dataset.names))
+
+    model = load_model(run.last)
     require(
         list(model.spec.names) == dataset.names,
-        f"{dataset.root}: its classes have changed since {run.folder}.",
+        f"{dataset.root}: its classes have changed since {run.folder} began.",
     )
-    done = len(checkpoint.standing.history)
+    checkpoint = load_checkpoint(run.checkpoint)
+    epochs_done = len(checkpoint.state.history)
     require(
-        done <= settings.run.epochs,
-        f"{run.folder} has already run {done} epochs. Ask for more than that.",
+        epochs_done <= settings.epochs,
+        f"{run.folder} has already run {epochs_done} epochs. Ask for more than that.",
     )
-    return Prepared(run, settings, model, checkpoint)
+    return Start(settings, config.from_recipe, model, checkpoint)
+
+
+def _with_absolute_paths(settings: TrainSettings) -> TrainSettings:
+    """Let the run resume from any working directory."""
+
+    def absolute(value: object) -> str:
+        path = os.path.expanduser(str(value))
+        is_name = value in (*SCALES, *PUBLISHED, DINOV2) or not os.path.exists(path)
+        return str(value) if is_name else os.path.abspath(path)
+
+    return replace(
+        settings,
+        model=absolute(settings.model),
+        teacher=settings.teacher and absolute(settings.teacher),
+        unlabelled=settings.unlabelled and os.path.abspath(os.path.expanduser(settings.unlabelled)),
+    )

@@ -1,82 +1,96 @@
-"""The one rule that fills in what the user left open, from the size of the data and the length of the run."""
+"""The rule that fills in what the user left open, from the size of the data and of the run."""
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from onelook.errors import require
 from onelook.models.spec import SCALES
-from onelook.training.settings import Settings
+from onelook.options import build
+from onelook.training.settings import TrainSettings
+
+OF_THE_OPTIMIZER = ("lr", "momentum", "weight_decay")
 
 
 class Job(NamedTuple):
+    """What the recipe knows besides the user's settings."""
+
     train_images: int
     val_images: int
-    ranks: int
+    devices: int
     largest_batch: int  # that fits one device's memory
     memory_gb: float  # of one device
 
 
-def complete(given: Mapping[str, Any], job: Job) -> Settings:
-    run = Settings.from_flat(given).run
-    batch = run.batch or _batch(run.epochs, run.recipe, job)
+def fill_in(chosen: Mapping[str, object], job: Job) -> dict[str, object]:
+    """Return a value for each setting that the recipe governs and that is not in `chosen`."""
+    asked = build(TrainSettings, chosen)
+    batch = asked.batch or _batch_size(asked, job)
     require(
-        batch % job.ranks == 0, f"batch must be a multiple of the number of devices, {job.ranks}."
-    )
-    values: dict[str, Any] = {
-        "batch": batch,
-        "pool_gb": round(job.memory_gb / 4, 2),
-        # A validated image costs about a third of a trained one; this keeps validation near 4% of the run.
-        "val_every": 1
-        if run.patience
-        else max(1, min(10, math.ceil(8 * job.val_images / job.train_images))),
-    }
-    if run.recipe == "auto":
-        values |= _auto(run.epochs, batch, job.train_images, fine_tuning=run.model not in SCALES)
-        if (
-            given.get("optimizer") == "sgd"
-        ):  # Muon's numbers mean nothing to SGD, so it gets the published ones
-            values |= dict.fromkeys(("lr", "momentum", "weight_decay"))
-    elif given.get("optimizer") == "muon":
-        auto = _auto(run.epochs, batch, job.train_images, fine_tuning=run.model not in SCALES)
-        values |= {name: auto[name] for name in ("lr", "momentum", "weight_decay")}
-    return Settings.from_flat(
-        values | {name: value for name, value in given.items() if value is not None}
+        batch % job.devices == 0,
+        f"batch must be a multiple of the number of devices, {job.devices}.",
     )
 
+    auto = _auto_recipe(asked, batch, job.train_images)
+    reference = {name: getattr(TrainSettings, name) for name in auto}  # the declared defaults
+    values = dict(auto if asked.recipe == "auto" else reference)
 
-def _batch(epochs: int, recipe: str, job: Job) -> int:
-    """A short run needs many small steps; a long one can afford large ones, which keep a GPU busy."""
-    wanted = (
-        2 ** round(math.log2(math.sqrt(job.train_images * epochs) / 12)) if recipe == "auto" else 64
-    )
-    wanted = min(max(8, min(wanted, 64)), job.train_images)
-    return max(1, min(wanted // job.ranks, job.largest_batch)) * job.ranks
+    # One optimizer's numbers mean nothing to the other.
+    optimizer = chosen.get("optimizer") or values["optimizer"]
+    for name in OF_THE_OPTIMIZER:
+        values[name] = auto[name] if optimizer == "muon" else reference[name]
+
+    values["batch"] = batch
+    values["pool_gb"] = round(job.memory_gb / 4, 2)
+    values["val_every"] = 1 if asked.patience else _epochs_between_validations(job)
+    return {name: value for name, value in values.items() if chosen.get(name) is None}
 
 
-def _auto(epochs: int, batch: int, images: int, fine_tuning: bool) -> dict[str, Any]:
+def _batch_size(asked: TrainSettings, job: Job) -> int:
+    """A short run needs many small steps. A long one can afford large ones, which suit a GPU."""
+    batch = 64
+    if asked.recipe == "auto":
+        images_seen = job.train_images * asked.epochs
+        power_of_two = 2 ** round(math.log2(math.sqrt(images_seen) / 12))
+        batch = min(max(power_of_two, 8), 64)
+    per_device = min(batch, job.train_images) // job.devices
+    return max(1, min(per_device, job.largest_batch)) * job.devices
+
+
+def _epochs_between_validations(job: Job) -> int:
+    """Keep validation near 4% of the run. An image costs a third as much there as in training."""
+    return min(10, math.ceil(8 * job.val_images / job.train_images))
+
+
+def _auto_recipe(asked: TrainSettings, batch: int, images: int) -> dict[str, object]:
+    epochs = asked.epochs
     steps_per_epoch = math.ceil(images / batch)
     steps = epochs * steps_per_epoch
-    # 0 up to 30 passes over the data, 1 from 300: the more often an image is seen, the more it has to change.
+
+    # The shorter the run, the further each step has to go. A run that sees its data 30 times is
+    # not short, however few its steps.
+    shortness = min(1700 / steps, max(1.0, 30 / epochs))
+    lr_factor = min(2.0, shortness**0.35)
+    lr = 0.0065 * (batch / 8) ** 0.25 * lr_factor
+    if asked.model not in SCALES:
+        lr /= 10
+
+    warmup_steps = max(0.03 * steps, min(30, 0.2 * steps))
+
+    # The more often an image is seen, the more it has to change: 0 up to 30 epochs, 1 from 300.
     repetition = min(1.0, max(0.0, math.log10(epochs / 30)))
-    # The shorter the run, the further each step has to go. A run is not short if it sees its data 30 times.
-    haste = min(2.0, min(1700 / steps, max(1.0, 30 / epochs)) ** 0.35)
-    lr = 0.0065 * (batch / 8) ** 0.25 * haste
+
     return {
         "optimizer": "muon",
-        "lr": _rounded(lr / 10 if fine_tuning else lr),
+        "lr": _rounded(lr),
         "hold": 0.5,
         "final_lr": 0.1,
         "momentum": 0.9,
-        "weight_decay": _rounded(0.1 * min(1.0, haste) ** 0.5),
-        "warmup_epochs": _rounded(
-            min(3, max(0.03 * steps, min(30, 0.2 * steps)) / steps_per_epoch)
-        ),
+        "weight_decay": _rounded(0.1 * min(1.0, lr_factor) ** 0.5),
+        "warmup_epochs": _rounded(min(3, warmup_steps / steps_per_epoch)),
         "ema_window": 0.06,
         "norm_momentum": 0.25,
-        "close_mosaic": min(10, epochs // 20)
-        if epochs >= 100
-        else 0,  # a shorter run only loses by it
+        "close_mosaic": min(10, epochs // 20) if epochs >= 100 else 0,  # a shorter run loses by it
         "focus": 1.0,
         "balance": 0.5,
         "scale": _rounded(0.4 + 0.1 * repetition),

@@ -1,20 +1,21 @@
-"""A run folder: its files, and the record of its epochs."""
+"""A run folder: its files, its lock, and the record of its epochs."""
 
 import csv
 import io
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
-from typing import Any
 
-import yaml
+import filelock
 
 from onelook.console import note
 from onelook.errors import InputError, require
-from onelook.io.reading import read_text, read_yaml
+from onelook.io.reading import read_text
 from onelook.io.writing import make_output_folder, write_atomically
-from onelook.weights.storage import FORMAT_VERSION
+
+COLUMNS = ("epoch", "box_loss", "class_loss", "dfl_loss", "lr", "AP", "AP50")
 
 
 @dataclass(frozen=True)
@@ -28,10 +29,38 @@ class Epoch:
     lr: float
     ap: float | None = None
     ap50: float | None = None
+    extra_losses: dict[str, float] = field(default_factory=dict, hash=False)  # by column name
+
+    def to_row(self) -> dict[str, float | None]:
+        """Return the cells of `metrics.csv`, by column."""
+        cells = {column: getattr(self, column.lower()) for column in COLUMNS}
+        return {**cells, **self.extra_losses}
+
+    @classmethod
+    def from_row(cls, row: dict[str, str]) -> "Epoch":
+        numbers = {column: float(cell) for column, cell in row.items() if cell}
+        return cls(
+            epoch=int(numbers["epoch"]),
+            box_loss=numbers["box_loss"],
+            class_loss=numbers["class_loss"],
+            dfl_loss=numbers["dfl_loss"],
+            lr=numbers["lr"],
+            ap=numbers.get("AP"),
+            ap50=numbers.get("AP50"),
+            extra_losses={name: value for name, value in numbers.items() if name not in COLUMNS},
+        )
+
+
+def best_epoch(history: Sequence[Epoch]) -> Epoch | None:
+    """Return the latest of the epochs with the highest AP."""
+    validated = [epoch for epoch in history if epoch.ap is not None]
+    return max(validated, key=lambda epoch: (epoch.ap, epoch.epoch), default=None)
 
 
 @dataclass(frozen=True)
 class Run:
+    """The files that a training run writes."""
+
     folder: Path
 
     @property
@@ -59,66 +88,80 @@ class Run:
         return self.folder / "resume.safetensors"
 
     @property
+    def held_out(self) -> Path:
+        """The list of validation images, for a data set without a val split of its own."""
+        return self.folder / "held_out.json"
+
+    @property
     def history(self) -> list[Epoch]:
-        _, *rows = csv.reader(read_text(self.metrics).splitlines())
-        return [
-            Epoch(int(row[0]), *(float(cell) if cell else None for cell in row[1:])) for row in rows
-        ]  # type: ignore[arg-type]
+        rows = csv.DictReader(read_text(self.metrics).splitlines())
+        return [Epoch.from_row(row) for row in rows]
 
     @property
     def ap(self) -> float:
-        """Of the best weights."""
+        """The AP of the best weights."""
         return max(epoch.ap or 0.0 for epoch in self.history)
 
-    def write_history(self, history: Sequence[Epoch]) -> None:
-        text = io.StringIO()
-        header = [column.name.replace("ap", "AP") for column in fields(Epoch)]
-        csv.writer(text, lineterminator="\n").writerows([header, *map(astuple, history)])
-        try:
-            write_atomically(self.metrics, text.getvalue())
-        except InputError as error:
-            if not isinstance(error.__cause__, PermissionError):
-                raise
-            # On Windows, a spreadsheet that shows the file locks it. That must not end a run.
-            note(
-                f"{self.metrics} is in use. Close it, and the next epoch or --resume brings it up to date."
-            )
 
-    def write_config(self, data: str, settings: dict[str, Any]) -> None:
-        document = {"format_version": FORMAT_VERSION, "data": data, **settings}
-        write_atomically(self.config, yaml.safe_dump(document, sort_keys=False, allow_unicode=True))
+def write_history(path: Path, history: Sequence[Epoch]) -> None:
+    """Write the epochs as CSV. A file that another program has locked is left for the next time."""
+    rows = [epoch.to_row() for epoch in history]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    try:
+        write_atomically(path, text.getvalue())
+    except InputError as error:
+        if not isinstance(error.__cause__, PermissionError):
+            raise
+        # On Windows, a spreadsheet that shows the file locks it. That must not end a run.
+        note(f"{path} is in use. Close it, and the next epoch or --resume brings it up to date.")
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The settings in a run's `config.yaml`, or in a hand-written file with some of them."""
-    values = read_yaml(path, typed=True)
-    version = values.pop("format_version", FORMAT_VERSION)
+@contextmanager
+def locked(run: Run) -> Iterator[None]:
+    """Keep other processes out of the folder. The lock ends with this process, however it ends."""
+    lock = filelock.FileLock(run.folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"{run.folder}: another process is training in this folder. "
+            "Wait for it, stop it, or choose another folder."
+        ) from None
+    except OSError as error:
+        raise InputError(f"{run.folder}: cannot write there ({error.strerror}).") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def require_empty(folder: Path) -> None:
+    """Refuse a folder that holds anything but hidden files."""
     require(
-        version in range(1, FORMAT_VERSION + 1),
-        f"{path}: a newer onelook wrote it. Upgrade onelook.",
+        not folder.is_dir() or all(path.name.startswith(".") for path in folder.iterdir()),
+        f"{folder}: the folder is not empty, and a run is never overwritten. "
+        f"Choose another, or go on with that run: onelook train --resume {folder}",
     )
-    return values
 
 
-def claim_folder(out: Path | None, default: Path) -> Run:
-    """An empty folder for a new run: `out`, or else the first free one of `default`, `default`2, ..."""
+def make_run_folder(out: Path | None, default: Path) -> Path:
+    """Create `out`, or else the first free one of `default`, `default`2, `default`3, ..."""
     if out is not None:
-        require(
-            not out.is_dir() or all(path.name.startswith(".") for path in out.iterdir()),
-            f"{out}: the folder is not empty, and a run is never overwritten. "
-            f"Choose another, or go on with that run: onelook train --resume {out}",
-        )
-        return Run(make_output_folder(out))
+        require_empty(out)
+        return make_output_folder(out)
+
     make_output_folder(default.parent)
     for number in count(1):
-        folder = default.with_name(f"{default.name}{number if number > 1 else ''}")
+        folder = default if number == 1 else default.with_name(f"{default.name}{number}")
         try:
             folder.mkdir()
         except FileExistsError:
             continue
         except OSError as error:
-            raise InputError(
-                f"{folder}: cannot create it ({error.strerror}). Choose a folder with --out."
-            ) from error
+            message = f"{folder}: cannot create it ({error.strerror}). Choose a folder with --out."
+            raise InputError(message) from error
         break
-    return Run(folder)
+    return folder

@@ -1,30 +1,56 @@
-"""The rates at each step. They depend only on how far the run has come, which makes resuming exact."""
+"""The learning rate, momentum and EMA at each step.
+
+They depend only on how far the run has come, which makes resuming exact.
+"""
 
 import math
+from typing import NamedTuple
 
-from onelook.training.settings import Optimisation
+import torch
+from torch import Tensor
+
+from onelook.training.settings import TrainSettings
 
 SGD_IMAGES_PER_UPDATE = 64
 
 
-def rates_at(
-    settings: Optimisation, step: int, progress: float, epochs: int, steps: int, batch: int
-) -> list[float]:
-    """The fields of `Rates`, in a run of `epochs` epochs of `steps` steps each.
+class Rates(NamedTuple):
+    """One step's numbers. They are 0-dimensional tensors, so that a CUDA graph can read them."""
 
-    `progress` runs from 0 to 1. Under a time budget it runs ahead of `step`, and the whole schedule shrinks.
+    lr: Tensor
+    bias_lr: Tensor
+    momentum: Tensor
+    update: Tensor  # 1 when the weights move in this step, 0 while gradients only accumulate
+    ema: Tensor  # the share of the new weights in their moving average
+
+
+def rates_at(settings: TrainSettings, step: int, progress: float, steps_per_epoch: int) -> Rates:
+    """Warm up, hold the peak learning rate, then let it fall in a straight line.
+
+    `progress` runs from 0 to 1. Under a time budget it runs ahead of `step`, and the whole schedule
+    shrinks.
     """
-    warm = min(1.0, (progress * epochs * steps + 1) / max(settings.warmup_epochs * steps, 1))
-    fallen = max(0.0, progress - settings.hold) / (1 - settings.hold)
-    lr = settings.lr * (1 - fallen * (1 - settings.final_lr))
-    bias_lr, momentum, batches = warm * lr, settings.momentum, 1
+    scheduled_step = progress * settings.epochs * steps_per_epoch
+    warmup_steps = max(settings.warmup_epochs * steps_per_epoch, 1)
+    warmup = min(1.0, (scheduled_step + 1) / warmup_steps)
+    decay = max(0.0, progress - settings.hold) / (1 - settings.hold)
+    decayed_lr = settings.lr * (1 - decay * (1 - settings.final_lr))
+
+    lr = warmup * decayed_lr
+    bias_lr = lr
+    momentum = settings.momentum
+    steps_per_update = 1
     if settings.optimizer == "sgd":  # as published: biases start fast, and momentum starts low
-        bias_lr, momentum = 0.1 + warm * (lr - 0.1), 0.8 + warm * (momentum - 0.8)
-        batches = max(1, round(SGD_IMAGES_PER_UPDATE / batch))
-    update = (step + 1) % batches == 0
-    updates = (step + 1) / batches
+        assert settings.batch
+        bias_lr = 0.1 + warmup * (decayed_lr - 0.1)
+        momentum = 0.8 + warmup * (momentum - 0.8)
+        steps_per_update = max(1, round(SGD_IMAGES_PER_UPDATE / settings.batch))
+
+    is_update = (step + 1) % steps_per_update == 0
+    updates = (step + 1) / steps_per_update
     if settings.ema_window:
-        decay = 1 - 1 / (1 + settings.ema_window * updates)
+        ema_decay = 1 - 1 / (1 + settings.ema_window * updates)
     else:
-        decay = 0.9999 * (1 - math.exp(-updates / 2000))
-    return [warm * lr, bias_lr, momentum, update, update * (1 - decay)]
+        ema_decay = 0.9999 * (1 - math.exp(-updates / 2000))
+    ema = 1 - ema_decay if is_update else 0.0
+    return Rates(*torch.tensor([lr, bias_lr, momentum, float(is_update), ema]))

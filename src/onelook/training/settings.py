@@ -1,29 +1,30 @@
 """What can be set about a training run."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
-from onelook.augment.settings import Augmentation
+from onelook.augment.settings import AugmentSettings
 from onelook.io import limits
 from onelook.losses.settings import LossSettings
-from onelook.options import build, option, refuse_unknown
+from onelook.options import Device, PathLike, option, options_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    model: str = option(
-        "n",
-        "n, s, m, l or x to start from scratch; yolov8n ... yolov8x or a weight file to fine-tune",
+    model: PathLike = option(
+        "n", "n, s, m, l or x to start from scratch; weights, or yolov8n ... yolov8x, to fine-tune"
     )
     epochs: int = option(100, "passes over the training images", 1, 1_000_000)
     imgsz: int | None = option(
         None, "long side of the input in pixels (default: the model's, or 640)", 64, limits.IMGSZ
     )
+    min_imgsz: int | None = option(
+        None, "vary the size from step to step, between this and imgsz", 64, limits.IMGSZ
+    )
     batch: int | None = option(
         None, "images per step, over all devices (default: suits the run and the memory)", 1
     )
-    device: str = option("auto", "cpu, mps, cuda, a GPU's number, or several such as 0,1")
+    device: Device = option("auto", "cpu, mps, cuda, a GPU's number, or several such as 0,1")
     seed: int = option(0, "seed of every random choice", 0, 2**32 - 1)
     recipe: Literal["auto", "reference"] = option(
         "auto", "fit the defaults to this run, or use the published ones"
@@ -38,14 +39,12 @@ class RunSettings:
         None, "memory for decoded images; the rest stream (default: a quarter)", 0.001
     )
     amp: bool = option(True, "mixed precision, where the hardware gains from it")
-    cuda_graph: bool = option(False, "replay each step as a CUDA graph (not yet tried on a GPU)")
-    triton: bool = option(
-        False, "fuse batch norm and SiLU in a Triton kernel (not yet tried on a GPU)"
-    )
+    cuda_graph: bool = option(False, "replay each step as a CUDA graph (untried on a GPU)")
+    triton: bool = option(False, "fuse batch norm and SiLU in a Triton kernel (untried on a GPU)")
 
 
-@dataclass(frozen=True)
-class Shape:
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
     """For a network that starts from scratch. Each number replaces that of the scale."""
 
     block: Literal["c2f", "c3", "elan"] | None = option(None, "the stage block (default: c2f)")
@@ -53,9 +52,23 @@ class Shape:
     depth: float | None = option(None, "multiplies the number of bottlenecks", 0.01, 4)
     ratio: float | None = option(None, "multiplies the last stage's channels", 0.1, 4)
 
+    @property
+    def changes_network(self) -> bool:
+        return any([self.block, self.width, self.depth, self.ratio])
 
-@dataclass(frozen=True)
-class Optimisation:
+
+@dataclass(frozen=True, kw_only=True)
+class TeacherSettings:
+    teacher: PathLike | None = option(None, "distil dinov2, or a larger detector's weights")
+    unlabelled: PathLike | None = option(None, "a folder of more images, for the teacher alone")
+    teacher_weight: float = option(20.0, "weight of the distillation loss", 0)
+    teacher_imgsz: int | None = option(
+        None, "long side of the teacher's input (default: 392 for dinov2, else imgsz)", 32, 2048
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerSettings:
     """The defaults here are the published ones."""
 
     optimizer: Literal["muon", "sgd"] = option(
@@ -63,37 +76,25 @@ class Optimisation:
     )
     lr: float = option(0.01, "peak learning rate", 0)
     hold: float = option(
-        0.0, "share of the run at the peak rate, before it falls in a straight line", 0, 0.99
+        0.0, "share of the run at the peak learning rate, before it falls linearly", 0, 0.99
     )
     final_lr: float = option(0.01, "last learning rate, as a fraction of the peak", 0, 1)
     momentum: float = option(0.937, "momentum", 0, 0.999)
     weight_decay: float = option(5e-4, "decay of convolution weights", 0)
-    warmup_epochs: float = option(3.0, "epochs over which the rate rises", 0)
+    warmup_epochs: float = option(3.0, "epochs over which the learning rate rises", 0)
     ema_window: float = option(
-        0.0, "share of the steps so far that saved weights average (0: as published)", 0, 1
+        0.0, "share of the steps so far that the EMA averages (0: as published)", 0, 1
     )
-    norm_momentum: float = option(
-        0.03, "how fast batch norm's statistics follow the batches", 0.001, 1
-    )
+    norm_momentum: float = option(0.03, "momentum of batch norm's running statistics", 0.001, 1)
     close_mosaic: int = option(10, "last epochs that go without mosaic, mixup and copy-paste", 0)
 
 
-GROUPS = (RunSettings, Shape, Optimisation, Augmentation, LossSettings)
+# A dataclass lists its last base's fields first.
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(
+    LossSettings, AugmentSettings, OptimizerSettings, TeacherSettings, NetworkSettings, RunSettings
+):
+    """All the settings of a run."""
 
-
-@dataclass(frozen=True)
-class Settings:
-    run: RunSettings
-    shape: Shape
-    optimisation: Optimisation
-    augmentation: Augmentation
-    loss: LossSettings
-
-    @classmethod
-    def from_flat(cls, values: Mapping[str, Any]) -> "Settings":
-        refuse_unknown(values, *GROUPS)
-        groups: list[Any] = [build(group, values) for group in GROUPS]
-        return cls(*groups)
-
-    def flat(self) -> dict[str, Any]:
-        return {name: value for group in asdict(self).values() for name, value in group.items()}
+    def to_dict(self) -> dict[str, object]:
+        return {entry.name: getattr(self, entry.name) for entry in options_of(TrainSettings)}

@@ -1,96 +1,149 @@
-"""One training step: augment, forward, loss, backward, optimiser, EMA.
+"""One training step: augment, forward, loss, backward, optimizer, EMA.
 
-Its shapes depend only on those of its inputs, and it reads no value back to the host.
+Its shapes depend only on those of its inputs, and it reads no value back to the host. A GPU can
+therefore replay it as one CUDA graph.
 """
 
 import copy
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from onelook.augment.pixels import DevicePlan, render
-from onelook.losses.assigner import Targets
-from onelook.losses.detection import DetectionLoss
+from onelook.losses.distillation import Adapter, distillation_loss
 from onelook.models.head import HeadOutput
 from onelook.models.yolov8 import YOLOv8
-from onelook.training.optimisers import Muon, Rates, Sgd
-from onelook.training.settings import Settings
-from onelook.training.state import FlatState
+from onelook.tasks import Task
+from onelook.training.flat_state import FlatState
+from onelook.training.loader import Batch, Loader
+from onelook.training.optimizers import Muon, Sgd
+from onelook.training.schedule import Rates
+from onelook.training.settings import TrainSettings
 
 
-class Step:
+class StudentOutput(NamedTuple):
+    head: HeadOutput  # for the labelled images
+    features: Tensor | None  # the guess at the teacher's features, for all images
+
+
+class Student(nn.Module):
+    """All that is trained: the model and, if there is a teacher, an adapter to its features."""
+
+    def __init__(self, model: YOLOv8, adapter: Adapter | None = None) -> None:
+        super().__init__()
+        self.model = model
+        self.adapter = adapter
+
+    def forward(self, images: Tensor, num_labelled: int) -> StudentOutput:
+        """Run the model. Unlabelled images come last, and go only as far as the adapter."""
+        if self.adapter is None:
+            return StudentOutput(self.model(images), None)
+
+        levels = self.model.backbone(images)
+        if self.adapter.reads_neck:
+            levels = self.model.neck(*levels)
+        features = self.adapter(levels)
+        levels = [level[:num_labelled] for level in levels]
+        if not self.adapter.reads_neck:
+            levels = self.model.neck(*levels)
+        return StudentOutput(self.model.head(levels), features)
+
+
+class TrainStep:
     def __init__(
-        self, network: YOLOv8, pool: Tensor, settings: Settings, dtype: torch.dtype
+        self,
+        student: Student,
+        task: Task,
+        loader: Loader,
+        settings: TrainSettings,
+        dtype: torch.dtype,
     ) -> None:
-        self.network, self.average = network, copy.deepcopy(network).eval()
-        self.forward: Callable[[Tensor], HeadOutput] = network  # several ranks put DDP here
-        self._live, self._averaged = FlatState(self.network), FlatState(self.average)
-        self._pool, self._dtype, self._loss_settings = pool, dtype, settings.loss
-        self._loss = DetectionLoss(network.spec, settings.loss)
-        decay = settings.optimisation.weight_decay
-        self._optimiser = (
-            Muon(self._live, decay, dtype)
-            if settings.optimisation.optimizer == "muon"
-            else Sgd(self._live, decay, settings.run.batch or 1)
-        )
-        self._loss_scale = torch.tensor(
-            1024.0 if dtype == torch.float16 else 1.0, device=pool.device
-        )
-        # The box, class and DFL losses of the steps that were taken, and their number.
-        self.totals = torch.zeros(4, device=pool.device)
+        self._student = student
+        self._loader = loader
+        self._loss = task.make_loss(student.model.spec, settings)
+        self._teacher_weight = settings.teacher_weight
+        self._dtype = dtype
+        self.forward: Callable[[Tensor, int], StudentOutput] = student  # or DDP around it
 
-    def __call__(self, rates: Tensor, *batch: Tensor) -> None:
-        plan, targets = (
-            DevicePlan(*batch[: len(DevicePlan._fields)]),
-            Targets(*batch[len(DevicePlan._fields) :]),
-        )
-        statistics = self._live.statistics.clone()
-        images = render(self._pool, plan).to(self._dtype, memory_format=torch.channels_last)
-        is_mixed = self._dtype != torch.float32
-        with (
-            torch.autocast(images.device.type, self._dtype, cache_enabled=False)
-            if is_mixed
-            else nullcontext()
-        ):
-            output = self.forward(images)
-        terms = torch.stack(self._loss(output, targets))
-        self.network.zero_grad()
-        (terms.sum() * self._loss_scale).backward()
-        self._update(
-            self._live.gradient().div_(self._loss_scale), Rates(*rates), terms.detach(), statistics
-        )
+        ema_student = copy.deepcopy(student).eval()
+        self.ema_model = ema_student.model
+        self._flat = FlatState(student)
+        self._ema_flat = FlatState(ema_student)
+        self._optimizer: Muon | Sgd
+        if settings.optimizer == "muon":
+            self._optimizer = Muon(self._flat, settings.weight_decay, dtype)
+        else:
+            self._optimizer = Sgd(self._flat, settings.weight_decay, settings.batch or 1)
 
-    @torch.no_grad()
-    def _update(
-        self, gradient: Tensor, rates: Rates, terms: Tensor, statistics_before: Tensor
-    ) -> None:
-        # A step with a non-finite number changes no weight. Multiplying by 0 does that without asking the host.
-        finite = torch.linalg.vector_norm(gradient).isfinite()
-        rates = rates._replace(lr=rates.lr * finite, bias_lr=rates.bias_lr * finite)
-        self._optimiser.step(gradient.nan_to_num_(0, 0, 0).mul_(finite), rates)
-        statistics = self._live.statistics
-        statistics.copy_(torch.where(finite & statistics.isfinite(), statistics, statistics_before))
-        self.totals += torch.cat([terms.nan_to_num(0, 0, 0), terms.new_ones(1)]) * finite
-        if (
-            self._dtype == torch.float16
-        ):  # halve the scale on overflow; double it over 1,000 good steps
-            self._loss_scale.mul_(torch.where(finite, 2 ** (1 / 1000), 0.5)).clamp_(1, 2**16)
+        device = self._flat.weights.device
+        self._loss_scale = torch.tensor(1024.0 if dtype == torch.float16 else 1.0, device=device)
+        # For the log: each term's sum over the steps that were taken, and their number.
+        self.loss_names = [*task.loss_names, *(["teacher"] if student.adapter else [])]
+        self.loss_sums = torch.zeros(len(self.loss_names), device=device)
+        self.steps_taken = torch.zeros((), device=device)
 
-        self._averaged.weights.lerp_(self._live.weights, rates.ema)
-        self._averaged.statistics.lerp_(statistics, rates.ema)
+    def __call__(self, batch: Batch, rates: Rates) -> None:
+        statistics_before = self._flat.statistics.clone()
+
+        images = self._loader.render_images(batch)
+        images = images.to(self._dtype, memory_format=torch.channels_last)
+        with self._autocast(images.device):
+            output = self.forward(images, batch.num_labelled)
+
+        terms = list(self._loss(output.head, batch.targets))
+        if output.features is not None:
+            teacher_features = self._loader.render_features(batch)
+            terms.append(
+                self._teacher_weight * distillation_loss(output.features, teacher_features)
+            )
+        losses = torch.stack(terms)
+
+        self._student.zero_grad()
+        (losses.sum() * self._loss_scale).backward()
+        gradient = self._flat.gradient().div_(self._loss_scale)
+
+        with torch.no_grad():
+            is_finite = torch.linalg.vector_norm(gradient).isfinite()
+            self._update_weights(gradient, rates, is_finite)
+            self._undo_bad_statistics(statistics_before, is_finite)
+            self._ema_flat.weights.lerp_(self._flat.weights, rates.ema)
+            self._ema_flat.statistics.lerp_(self._flat.statistics, rates.ema)
+            self.loss_sums += losses.nan_to_num(0, 0, 0) * is_finite
+            self.steps_taken += is_finite
+
+    def _autocast(self, device: torch.device) -> AbstractContextManager[object]:
+        if self._dtype == torch.float32:
+            return nullcontext()
+        # A cache of cast weights would go stale inside a CUDA graph.
+        return torch.autocast(device.type, self._dtype, cache_enabled=False)
+
+    def _update_weights(self, gradient: Tensor, rates: Rates, is_finite: Tensor) -> None:
+        """Take the optimizer's step. A gradient that is not finite changes no weight.
+
+        Multiplying by 0 does that without asking the host.
+        """
+        rates = rates._replace(lr=rates.lr * is_finite, bias_lr=rates.bias_lr * is_finite)
+        self._optimizer.step(gradient.nan_to_num_(0, 0, 0).mul_(is_finite), rates)
+        if self._dtype == torch.float16:
+            # Halve the loss scale on overflow, and double it over 1,000 good steps.
+            self._loss_scale.mul_(torch.where(is_finite, 2 ** (1 / 1000), 0.5)).clamp_(1, 2**16)
+
+    def _undo_bad_statistics(self, before: Tensor, is_finite: Tensor) -> None:
+        statistics = self._flat.statistics
+        statistics.copy_(torch.where(is_finite & statistics.isfinite(), statistics, before))
 
     def is_finite(self) -> bool:
-        return all(bool(tensor.isfinite().all()) for tensor in self.tensors().values())
+        return all(bool(tensor.isfinite().all()) for tensor in self.state().values())
 
-    def tensors(self) -> dict[str, Tensor]:
-        """All that changes from step to step. Copying into these restores a run."""
+    def state(self) -> dict[str, Tensor]:
+        """Return all that changes from step to step. Copying into these restores a run."""
         return {
-            "weights": self._live.weights,
-            "statistics": self._live.statistics,
-            "average.weights": self._averaged.weights,
-            "average.statistics": self._averaged.statistics,
+            "weights": self._flat.weights,
+            "statistics": self._flat.statistics,
+            "average.weights": self._ema_flat.weights,
+            "average.statistics": self._ema_flat.statistics,
             "loss_scale": self._loss_scale,
-            **{f"optimiser.{name}": tensor for name, tensor in self._optimiser.memory.items()},
+            **{f"optimiser.{name}": tensor for name, tensor in self._optimizer.state.items()},
         }

@@ -1,0 +1,49 @@
+"""The weights that a run starts from."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+
+from onelook.errors import require
+from onelook.models.spec import SCALES, ModelSpec, Scale
+from onelook.models.yolov8 import YOLOv8
+from onelook.training.settings import TrainSettings
+from onelook.weights.files import load_model
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the initialisation of layers, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+def initial_model(settings: TrainSettings, names: Sequence[str]) -> YOLOv8:
+    """Build a new network for these classes, or adapt a trained one to them."""
+    with seeded(settings.seed):
+        if settings.model in SCALES:
+            return _from_scratch(settings, names)
+        require(
+            not settings.changes_network,
+            "block, width, depth and ratio are fixed by the model's weights.",
+        )
+        return load_model(settings.model).with_classes(names)
+
+
+def _from_scratch(settings: TrainSettings, names: Sequence[str]) -> YOLOv8:
+    usual = SCALES[str(settings.model)]
+    scale = Scale(
+        width=settings.width or usual.width,
+        depth=settings.depth or usual.depth,
+        ratio=settings.ratio or usual.ratio,
+    )
+    model = YOLOv8(ModelSpec.scaled(scale, names, block=settings.block or "c2f"))
+    if settings.recipe == "auto":
+        # Flat logits make every first box 15 strides wide. Such boxes overlap no small object,
+        # which then gets no weight. Falling logits make the first boxes small.
+        falling = -0.5 * torch.arange(model.spec.reg_max)
+        for branch in model.head.box:
+            branch.get_parameter("logits.bias").data.copy_(falling.repeat(4))
+    return model

@@ -1,0 +1,100 @@
+"""Muon, and the published SGD. Nothing branches on a tensor's value, so a step can be replayed."""
+
+import torch
+from torch import Tensor
+
+from onelook.training.flat_state import FlatState
+from onelook.training.schedule import Rates
+
+MAX_GRADIENT_NORM = 10.0
+ADAM_BETA2 = 0.99
+
+
+class Muon:
+    """Muon (Jordan et al., 2024) for the hidden convolutions, and Adam for the rest.
+
+    A convolution's gradient is dominated by a few directions. Muon sets all its singular values to
+    about 1, so that the rare directions are learned as fast as the common ones.
+    """
+
+    def __init__(self, flat: FlatState, weight_decay: float, dtype: torch.dtype) -> None:
+        self._flat = flat
+        self._weight_decay = weight_decay
+        self._dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
+        self.state = {
+            "momentum": torch.zeros_like(flat.weights),
+            "variance": torch.zeros_like(flat.weights[flat.not_hidden]),
+            "steps": flat.weights.new_zeros(()),
+        }
+
+    def step(self, gradient: Tensor, rates: Rates) -> None:
+        gradient = clip_norm(gradient)
+        self.state["momentum"].lerp_(gradient, 1 - rates.momentum)
+        self._muon_step(gradient[self._flat.hidden], rates)
+        self._adam_step(gradient[self._flat.not_hidden], rates)
+
+    def _muon_step(self, gradient: Tensor, rates: Rates) -> None:
+        weights = self._flat.weights[self._flat.hidden]
+        momentum = self.state["momentum"][self._flat.hidden]
+        update = gradient.lerp_(momentum, rates.momentum)  # Nesterov
+        for matrices in self._flat.matrices(update):
+            matrices.copy_(orthogonalise(matrices.to(self._dtype)))
+            # An RMS of 0.2 is about what Adam's updates have, so both can share a learning rate.
+            matrices.mul_(0.2 * max(matrices.shape[1:]) ** 0.5)
+        update.add_(weights, alpha=self._weight_decay)
+        weights.addcmul_(update, -rates.lr)
+
+    def _adam_step(self, gradient: Tensor, rates: Rates) -> None:
+        weights = self._flat.weights[self._flat.not_hidden]
+        steps = self.state["steps"].add_(1)
+        self.state["variance"].lerp_(gradient.square(), 1 - ADAM_BETA2)
+        # Both averages started at 0, and are corrected for that.
+        momentum = self.state["momentum"][self._flat.not_hidden] / (1 - rates.momentum**steps)
+        variance = self.state["variance"] / (1 - ADAM_BETA2**steps)
+        weights.addcmul_(momentum / (variance.sqrt() + 1e-8), -rates.lr)
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of (N, rows, columns) matrices near 1, by Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT  # the smaller Gram matrix is cheaper
+    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
+    for _ in range(5):
+        # Each singular value s becomes 3.4445 s - 4.7750 s^3 + 2.0315 s^5.
+        gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
+    return x
+
+
+class Sgd:
+    """SGD with Nesterov momentum, on gradients that are summed over several batches' images."""
+
+    def __init__(self, flat: FlatState, weight_decay: float, batch_size: int) -> None:
+        self._flat = flat
+        self._weight_decay = weight_decay
+        self._batch_size = batch_size
+        self.state = {
+            "momentum": torch.zeros_like(flat.weights),
+            "sum": torch.zeros_like(flat.weights),
+        }
+
+    def step(self, gradient: Tensor, rates: Rates) -> None:
+        flat = self._flat
+        accumulated = self.state["sum"].add_(gradient, alpha=self._batch_size)
+        gradient = clip_norm(accumulated)
+        gradient[flat.convolutions].add_(flat.weights[flat.convolutions], alpha=self._weight_decay)
+
+        # While gradients only accumulate, `rates.update` is 0 and the rest changes nothing.
+        momentum = self.state["momentum"]
+        momentum.lerp_(momentum * rates.momentum + gradient, rates.update)
+        update = (gradient + momentum * rates.momentum) * rates.update
+        update[: flat.biases.start] *= rates.lr
+        update[flat.biases] *= rates.bias_lr
+        flat.weights.sub_(update)
+        accumulated.mul_(1 - rates.update)
+
+
+def clip_norm(gradient: Tensor) -> Tensor:
+    norm = torch.linalg.vector_norm(gradient)
+    return gradient * (MAX_GRADIENT_NORM / norm).clamp(max=1)

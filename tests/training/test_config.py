@@ -1,0 +1,82 @@
+"""What a run takes from a config: the user's choices, and the right data."""
+
+import shutil
+
+import pytest
+import yaml
+from helpers import FIXTURES, train_tiny, write
+
+import onelook
+from onelook import InputError
+from onelook.options import build
+from onelook.training.config import read_config
+from onelook.training.recipe import Job, fill_in
+from onelook.training.settings import TrainSettings
+
+JOB = Job(train_images=118_000, val_images=5000, devices=1, largest_batch=500, memory_gb=80)
+
+
+def settings_of(run):
+    return read_config(run.config).settings
+
+
+@pytest.fixture(scope="module")
+def earlier(shapes, tmp_path_factory):
+    out = tmp_path_factory.mktemp("earlier")
+    return onelook.train(shapes, out=out, model="n", imgsz=64, epochs=1, hsv_s=0.1, device="cpu")
+
+
+def test_the_recipe_obeys_the_user_and_the_memory():
+    def completed(chosen, job=JOB):
+        return build(TrainSettings, chosen | fill_in(chosen, job)).to_dict()
+
+    chosen = {"lr": 0.123, "batch": 7, "focus": 0.0, "reach": False, "optimizer": "sgd"}
+    assert completed(chosen).items() >= chosen.items()
+    assert completed({})["batch"] == 64
+    assert completed({}, JOB._replace(largest_batch=11))["batch"] == 11
+    published = {"optimizer": "sgd", "lr": 0.01, "momentum": 0.937, "cls": 0.5, "focus": 0.0}
+    assert completed({"recipe": "reference"}).items() >= published.items()
+
+
+@pytest.mark.parametrize("change", ["recipe", "model"])
+def test_what_the_recipe_filled_in_is_worked_out_anew(shapes, weights, earlier, tmp_path, change):
+    change = {"recipe": {"recipe": "reference"}, "model": {"model": weights}}[change]
+    again = onelook.train(config=earlier.config, out=tmp_path / "again", **change)
+    choices = {"model": "n", "imgsz": 64, "epochs": 1, "hsv_s": 0.1, "device": "cpu", **change}
+    fresh = onelook.train(shapes, out=tmp_path / "fresh", **choices)
+    assert settings_of(again) == settings_of(fresh)
+    assert settings_of(again)["lr"] != settings_of(earlier)["lr"]
+
+
+def test_a_value_edited_in_the_file_is_a_choice(earlier, tmp_path):
+    document = yaml.safe_load(earlier.config.read_text()) | {"lr": 0.0123}
+    chosen = read_config(write(tmp_path / "mine.yaml", yaml.safe_dump(document))).chosen()
+    assert (chosen["lr"], chosen["hsv_s"]) == (0.0123, 0.1) and "optimizer" not in chosen
+
+
+def test_format_1_tells_choices_from_the_recipe_by_their_values(tmp_path):
+    document = yaml.safe_load((FIXTURES / "run-v1/config.yaml").read_text())
+    chosen = read_config(FIXTURES / "run-v1/config.yaml").chosen()
+    assert (chosen["lr"], chosen["batch"]) == (0.01, 4)
+    assert not {"optimizer", "momentum", "focus", "hsv_s", "weight_decay"} & chosen.keys()
+
+    # What that format wrote for 448 images and 10 epochs, with nothing else chosen.
+    document |= {"epochs": 10, "batch": 8, "lr": 0.00955, "warmup_epochs": 0.536}
+    chosen = read_config(write(tmp_path / "default.yaml", yaml.safe_dump(document))).chosen()
+    assert not {"lr", "batch", "warmup_epochs"} & chosen.keys()
+
+
+def test_a_copied_project_reads_its_own_data_and_a_moved_run_says_where(shapes, tmp_path, capsys):
+    train_tiny(shutil.copytree(shapes, tmp_path / "old/data"), tmp_path / "old/runs/a", epochs=1)
+    shutil.copytree(tmp_path / "old", tmp_path / "new")
+    run = onelook.train(resume=tmp_path / "new/runs/a", epochs=2)
+    assert read_config(run.config).data == str(tmp_path / "new/data")
+
+    capsys.readouterr()
+    onelook.train(resume=shutil.copytree(tmp_path / "old/runs/a", tmp_path / "alone"))
+    assert f"still read from {tmp_path / 'old/data'}" in capsys.readouterr().err
+
+
+def test_an_unknown_setting_in_a_file_is_named(shapes, tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'epochs'"):
+        onelook.train(shapes, config=write(tmp_path / "mine.yaml", "epoch: 3"))
