@@ -4,7 +4,7 @@ from itertools import islice, repeat
 
 import numpy as np
 import pytest
-from helpers import assert_alike, write
+from helpers import assert_alike, picture, write
 from PIL import Image
 
 from onelook import Detector, InputError
@@ -22,10 +22,16 @@ def test_every_engine_gives_the_reference_detections(shared, checkpoint, engine)
         assert found.xyxy.dtype == found.scores.dtype == np.float32
 
 
-def test_paths_pillow_images_and_arrays_agree(detector, photo):
-    wanted, pixels = detector.predict(photo), read_image(photo)
-    for image in (Image.open(photo), pixels, pixels / 255, pixels[..., ::-1].copy()[..., ::-1]):
-        assert np.array_equal(detector.predict(image).xyxy, wanted.xyxy)
+def test_paths_bytes_pillow_images_and_arrays_agree(detector, photo):
+    pixels = read_image(photo)
+    wanted = detector.predict(pixels)
+    strided = pixels[..., ::-1].copy()[..., ::-1]
+    content = photo.read_bytes()
+    for image in (content, bytearray(content), Image.open(photo), pixels, pixels / 255, strided):
+        (streamed,) = detector.stream(image)
+        for found in (detector.predict(image), streamed):
+            assert_alike(found, wanted, overlap=0.97)  # a JPEG is decoded at half its size
+            assert np.array_equal(found.image, pixels)
 
 
 def test_a_large_photo_gets_boxes_in_its_own_pixels(detector, photo, tmp_path):
@@ -35,8 +41,9 @@ def test_a_large_photo_gets_boxes_in_its_own_pixels(detector, photo, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["torch", "openvino"])
-def test_neighbours_and_threads_do_not_change_a_result(checkpoint, photo, engine):
-    detector, wide = Detector(checkpoint, device="cpu", engine=engine), read_image(photo)
+def test_neighbours_and_threads_do_not_change_a_result(weights, photo, engine):
+    detector = Detector(weights, device="cpu", engine=engine)
+    wide = read_image(photo)
     images = [wide, wide[::-1], wide.transpose(1, 0, 2), wide[:300], wide] * 3
     alone = [detector.predict(image) for image in images]
     with ThreadPoolExecutor(5) as threads:
@@ -64,20 +71,82 @@ def test_an_unreadable_file_raises_or_is_skipped(detector, photo, tmp_path):
         list(detector.stream(tmp_path))
 
 
-def test_the_class_filter(checkpoint, photo):
-    assert set(Detector(checkpoint, classes=["wbc", 0]).predict(photo).class_names) == {
-        "WBC",
-        "Platelets",
-    }
+def test_patterns(detector, photo, tmp_path):
+    names = ["a.jpg", "may/b.jpg", "may/first/c.jpg"]
+    for name in names:
+        write(tmp_path / name, photo.read_bytes())
+    for pattern, wanted in (("**/*.jpg", names), ("**", names), ("*/*.jpg", names[1:2])):
+        sources = [found.source for found in detector.stream(f"{tmp_path}/{pattern}")]
+        assert sources == [str(tmp_path / name) for name in wanted]
 
 
-def test_an_empty_result(checkpoint, photo):
-    assert Detector(checkpoint, conf=1).predict(photo).xyxy.shape == (0, 4)
+@pytest.mark.parametrize("name", ["stack.tif", "moving.webp", "moving.png"])
+def test_every_page_gets_a_result(detector, photo, tmp_path, name):
+    first = Image.open(photo)
+    pages = [first, first.rotate(180), first.transpose(Image.Transpose.FLIP_LEFT_RIGHT)]
+    first.save(tmp_path / name, save_all=True, append_images=pages[1:], lossless=True)
+    *in_a_list, last = detector.stream([tmp_path / name, photo])
+    assert last.source == str(photo)
+    for results in (in_a_list, list(detector.stream((tmp_path / name).read_bytes()))):
+        assert [found.frame for found in results] == [0, 1, 2]
+        for found, page in zip(results, pages, strict=True):
+            assert np.array_equal(found.image, page)
+            assert_alike(found, detector.predict(page))
+    with pytest.raises(InputError, match="several pages"):
+        detector.predict(tmp_path / name)
+
+
+def test_a_result_keeps_its_picture_when_the_input_changes(detector, photo, tmp_path):
+    pixels = read_image(photo)
+    buffer = pixels.copy()
+    content = bytearray(photo.read_bytes())
+    path = write(tmp_path / "latest.jpg", photo.read_bytes())
+    images = [buffer, content, path]
+    results = [*map(detector.predict, images), *detector.stream(images)]
+    crops = results[0].crops()
+    buffer[:] = 0
+    content.clear()
+    picture(path)
+    for found in results:
+        assert np.array_equal(found.image, pixels)
+    assert all(map(np.array_equal, results[0].crops(), crops))
+
+
+def test_old_results_let_their_files_go_and_never_show_another(
+    detector, photo, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("onelook.inference.frames.KEPT_BYTES", 6 * photo.stat().st_size)
+    paths = [write(tmp_path / f"{number:02}.jpg", photo.read_bytes()) for number in range(20)]
+    results = list(map(detector.predict, paths))
+    assert sum(found.pixels.content is not None for found in results) <= 6
+    picture(paths[0])
+    picture(paths[-1])
+    with pytest.raises(InputError, match="has changed"):
+        results[0].draw()
+    for found in (results[1], results[-1]):
+        assert np.array_equal(found.image, read_image(photo))
+
+
+def test_an_evaluation_keeps_no_pictures_but_can_draw(detector, shapes):
+    evaluation = detector.evaluate(shapes)
+    found = evaluation.detections[0]
+    assert found.pixels.content is None
+    assert np.array_equal(found.image, read_image(evaluation.samples[0].path))
+
+
+def test_the_class_filter(weights, photo, shapes):
+    detector = Detector(model=weights, classes=["Triangle", 0])
+    assert set(detector.predict(photo).class_names) == {"circle", "triangle"}
+    assert detector.evaluate(shapes).per_class.keys() == {"circle", "triangle"}
+
+
+def test_an_empty_result(weights, photo):
+    assert Detector(weights, conf=1).predict(photo).xyxy.shape == (0, 4)
 
 
 @pytest.mark.parametrize(
     "options", [{"conf": 25}, {"cnof": 0.5}, {"classes": ["cat"]}, {"device": "tpu"}, {"imgsz": 0}]
 )
-def test_bad_options(checkpoint, options):
+def test_bad_options(weights, options):
     with pytest.raises(InputError):
-        Detector(checkpoint, **options)
+        Detector(weights, **options)

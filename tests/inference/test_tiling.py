@@ -1,7 +1,8 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
-from helpers import seeds
+from helpers import detections, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -22,12 +23,20 @@ def test_a_perfect_detector_stays_perfect_across_seams(seed, tile):
     for window in windows:
         seen = boxes.clip(truth - np.tile(window[:2], 2).astype("f"), *boxes.sides(window))
         seen = seen[boxes.area(seen) > 0]
-        found.append((seen, rng.uniform(0.5, 1, len(seen)), np.zeros(len(seen), int)))
-    merged = merge_tiles(windows, found)[0]
+        found.append(detections(seen, rng.uniform(0.5, 1, len(seen)), np.zeros(len(seen))))
+    merged = merge_tiles(windows, found).xyxy
     assert len(merged) == 6 and (boxes.iou(truth, merged).max(axis=1) > 0.95).all()
 
 
-def test_a_6000_by_4000_mosaic_scores_like_its_images(bccd, detector, checkpoint, tmp_path):
+def test_tiles_find_each_object_of_a_large_image_once(weights, photo):
+    large = np.tile(read_image(photo), (2, 3, 1))
+    found = Detector(weights, tile=640, conf=0.6).predict(large)
+    assert (found.width, found.height) == (1920, 960)
+    assert Counter(found.class_names) == {"circle": 12, "square": 12, "triangle": 6}
+    assert np.array_equal(found.image, large)
+
+
+def test_a_6000_by_4000_mosaic_scores_like_its_images(bccd, checkpoint, tmp_path):
     samples, canvas = bccd.splits["val"][:72], np.full((4000, 6000, 3), 114, np.uint8)
     corners = [(640 * (index % 9), 480 * (index // 9)) for index in range(72)]
     for sample, (x, y) in zip(samples, corners, strict=True):
@@ -40,7 +49,6 @@ def test_a_6000_by_4000_mosaic_scores_like_its_images(bccd, detector, checkpoint
         tmp_path / "mosaic.bmp", 6000, 4000, xyxy, np.concatenate([s.class_ids for s in samples])
     )
     tiled = Detector(checkpoint, tile=640).evaluate(replace(bccd, splits={"val": [mosaic]}))
-    one_by_one = detector.evaluate(replace(bccd, splits={"val": samples}))
-    print(f"tiled {tiled.ap:.4f}, one by one {one_by_one.ap:.4f}")
+    one_by_one = Detector(checkpoint).evaluate(replace(bccd, splits={"val": samples}))
     assert tiled.ap > one_by_one.ap - 0.03
     assert tiled.max_detections > 1000 and "raised" in tiled.notes[0]

@@ -6,8 +6,8 @@ import pytest
 from helpers import write
 
 from onelook import InputError
-from onelook.io.reading import read_yaml, walk_files
-from onelook.io.writing import OUTPUT_MARKER, create_numbered, mark_as_output, publish, replacing
+from onelook.io.reading import OUTPUT_MARKER, read_yaml, walk_files
+from onelook.io.writing import create_numbered, mark_as_output, publish, replacing
 from onelook.parallel import ordered_map
 
 

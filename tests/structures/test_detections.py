@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import detections
 
-from onelook.structures.drawing import _text
+from onelook.structures.drawing import render_text
 from onelook.structures.fonts import font_for
 
 IMAGE = np.zeros((100, 200, 3), np.uint8)
@@ -44,4 +44,11 @@ def test_captions_fit_a_tiny_image():
 def test_other_scripts_get_their_own_glyphs(words):
     if not font_for(words[0], 20):
         pytest.skip("no installed font covers this script")
-    assert not np.array_equal(*(_text(word, 20, 0) for word in words))
+    assert not np.array_equal(*(render_text(word, 20, 0) for word in words))
+
+
+def test_a_box_on_a_long_strip_leaves_its_inside_visible():
+    strip = np.zeros((40, 70_000, 3), np.uint8)
+    found = detections([[500, 0, 900, 40]], [0.5], [0], size=(70_000, 40), pixels=strip)
+    drawn = found.draw()
+    assert drawn[20, 900].any() and not drawn[20, 800].any()

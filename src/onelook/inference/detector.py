@@ -1,175 +1,180 @@
-"""The public face of prediction."""
+"""Find objects in images, videos and streams with a trained model."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
 
-from onelook.backends.choose import open_backend
 from onelook.backends.protocol import Backend
-from onelook.errors import InputError, require
-from onelook.inference.frames import ImageLike
+from onelook.errors import InputError
+from onelook.inference.frames import (
+    Frame,
+    ImageLike,
+    read_frames,
+    read_sample,
+)
 from onelook.inference.nms import NmsSettings
-from onelook.inference.pipeline import Item, Pipeline
+from onelook.inference.pipeline import Pipeline, Prediction
+from onelook.inference.processes import ModelFile, prepare_to_predict
 from onelook.inference.settings import EngineSettings, FilterSettings
 from onelook.inference.sources import Source, expand
-from onelook.options import build, refuse_unknown
+from onelook.inference.streaming import ErrorHandler, SourceLike, predict_sources
+from onelook.options import PathLike, build, init_takes_fields_of, refuse_unknown
+from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
 from onelook.structures.names import match_names
+from onelook.tasks import task_of
 from onelook.weights.hub import find_model
 
 if TYPE_CHECKING:
     from onelook.datasets.load import Data
     from onelook.evaluation.result import Evaluation
 
-SourceLike = ImageLike | int | Source
+
+@dataclass(frozen=True)
+class DetectorArguments(FilterSettings, EngineSettings):
+    """What `Detector` takes: a model, and every setting as a keyword."""
+
+    model: PathLike | Backend
 
 
 class Detector:
-    """A trained model, ready to predict. Safe to call from several threads.
+    """A trained model, ready to predict.
 
-    `model` is a weight file, an export, or `yolov8n` ... `yolov8x`. `classes` lists the names or ids to report.
-    The other options are the fields of `EngineSettings` and `FilterSettings`: `device`, `imgsz`, `conf`, `iou`,
-    `tile`, `agnostic`, `engine` and `precision`.
+    `model` is a weight file, an export, or one of `yolov8n` ... `yolov8x`. A detector may be
+    called from several threads, and sent to a spawned process.
     """
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str] | Backend,
-        *,
-        classes: Iterable[str | int] | None = None,
-        **options: Any,
-    ) -> None:
+    @init_takes_fields_of(DetectorArguments)
+    def __init__(self, model: PathLike | Backend, **options: Any) -> None:
         refuse_unknown(options, EngineSettings, FilterSettings)
-        settings, filters = build(EngineSettings, options), build(FilterSettings, options)
+        settings = build(EngineSettings, options)
+        filters = build(FilterSettings, options)
+
+        self._model: ModelFile | Backend
         if isinstance(model, str | os.PathLike):
-            model = open_backend(
-                find_model(model), settings.device, settings.engine, settings.precision == "float32"
+            self._model = ModelFile(find_model(model), settings)
+        else:
+            self._model = model
+        backend = self._backend()
+        if backend.fixed_size and settings.imgsz not in (None, max(backend.fixed_size)):
+            raise InputError(
+                f"This export takes one size only, {backend.fixed_size}. "
+                "Leave imgsz out, or export it again."
             )
-        require(
-            not model.fixed_size or settings.imgsz in (None, max(model.fixed_size)),
-            f"This export takes one size only, {model.fixed_size}. Leave imgsz out, or export it again.",
-        )
-        self.names = list(model.metadata.names)
-        self.imgsz = settings.imgsz or model.metadata.imgsz
-        self.engine = model.name
-        wanted = None if classes is None else np.array(self._class_ids(classes))
-        rules = NmsSettings(filters.conf, settings.iou, wanted, filters.agnostic)
-        self._pipeline = Pipeline(model, self.imgsz, rules, settings.tile)
+
+        self.names = list(backend.metadata.names)
+        self.imgsz = settings.imgsz or backend.metadata.imgsz
+        self.engine = backend.name
+        self._task = task_of(backend.metadata)
+        self._tile = settings.tile
+        class_ids = None if filters.classes is None else _class_ids(filters.classes, self.names)
+        self._nms = NmsSettings(filters.conf, settings.iou, class_ids, filters.agnostic)
 
     def predict(self, image: ImageLike) -> Detections:
-        """One image: a path, a PIL image or an RGB array."""
-        if isinstance(image, str | os.PathLike):
-            is_one_image = not os.path.isdir(image) and expand(image)[0].kind == "image"
-            require(
-                is_one_image,
-                "predict takes one image. For a folder, a video or a stream, use stream.",
-            )
-        return self._pipeline.one(image)
+        """Find the objects in one image: a path, a file's bytes, a PIL image or an RGB array."""
+        pipeline = self._pipeline(self._nms)
+        single = _one_image_file(image) if isinstance(image, str | os.PathLike) else image
+        frame = next(read_frames(single, pipeline.read_size))
+        if isinstance(frame, Frame) and frame.origin.kind == "page":
+            name = single.label if isinstance(single, Source) else "The given bytes"
+            raise InputError(f"{name}: the image has several pages or frames. Use stream.")
+        prediction = pipeline.predict_one(frame)
+        if isinstance(prediction, InputError):
+            raise prediction
+        return prediction.detections
 
     def stream(
         self,
         source: SourceLike | Iterable[SourceLike],
         *,
         track: bool = False,
-        on_error: Callable[[InputError], object] | None = None,
+        on_error: ErrorHandler | None = None,
     ) -> Iterator[Detections]:
-        """A video, a folder, a camera's number, a stream's URL, or an iterable of those or of images.
+        """Yield the detections of every image, page and frame, lazily and in order.
 
-        Lazy and in order. An unreadable file raises `InputError`, or goes to `on_error` and is skipped.
+        `source` is a video, a folder, a camera's number, a URL, or an iterable of those or of
+        images. The live sources of a list come last, and side by side. An unreadable file raises
+        `InputError`, or goes to `on_error` and is skipped.
         """
-        is_single = isinstance(source, str | os.PathLike | int | Source | Image.Image | np.ndarray)
-        is_stack = isinstance(source, np.ndarray) and source.ndim == 4
-        results = _delivered(
-            self._results([source] if is_single and not is_stack else source), on_error
-        )  # type: ignore[list-item, arg-type]
-        if track:
-            from onelook.inference.tracking import track as with_track_ids
+        predictions = self.predictions(source, track=track, on_error=on_error)
+        return (prediction.detections for prediction in predictions)
 
-            return with_track_ids(results)
-        return results
+    def predictions(
+        self,
+        source: SourceLike | Iterable[SourceLike],
+        *,
+        track: bool = False,
+        on_error: ErrorHandler | None = None,
+    ) -> Iterator[Prediction]:
+        """Do as `stream` does, and give each result's origin too, which saving it needs."""
+        predictions = predict_sources(self._pipeline(self._nms), source, on_error)
+        if not track:
+            return predictions
+        from onelook.inference.tracking import with_track_ids
+
+        return with_track_ids(predictions)
 
     def evaluate(self, data: "Data", split: str = "val") -> "Evaluation":
-        """COCO's metrics on one split of a data set, or on "all" of it. Classes are matched by name."""
+        """Measure COCO's metrics on one split of a data set, or on "all" of it.
+
+        Classes are matched by name. A detector of chosen `classes` is scored on those alone.
+        """
         from onelook.datasets.load import load_dataset
         from onelook.evaluation.evaluator import EVALUATION_CONF, Evaluator
 
-        benchmark = Evaluator(load_dataset(data, only=split), split, self.names)
-        rules = NmsSettings(
+        evaluator = Evaluator(
+            load_dataset(data, only=split),
+            split,
+            self.names,
+            classes=self._nms.classes,
+            task=self._task,
+            iou=self._nms.iou,
+        )
+        nms = NmsSettings(
             EVALUATION_CONF,
-            self._pipeline.rules.iou,
-            benchmark.model_classes,
-            max_per_class=benchmark.most,
+            self._nms.iou,
+            evaluator.model_classes,
+            max_per_class=evaluator.max_per_class,
+            max_detections=evaluator.max_detections,
         )
-        results = replace(self._pipeline, rules=rules).many(
-            sample.path for sample in benchmark.samples
+        pipeline = self._pipeline(nms)
+        inputs = (read_sample(sample.path, pipeline.read_size) for sample in evaluator.samples)
+        return evaluator.score(
+            result if isinstance(result, InputError) else result.detections
+            for result in pipeline.predict_many(inputs)
         )
-        return benchmark.score(results)
 
-    def _results(self, sources: Iterable[SourceLike]) -> Iterator[Detections | InputError]:
-        # A list is all there already. A generator may be a camera's, and reading ahead in it would add lag.
-        for group in (
-            [sources]
-            if isinstance(sources, Sequence | np.ndarray)
-            else ([source] for source in sources)
-        ):
-            entries = [entry for source in group for entry in _expanded(source)]
-            kinds = [entry.kind if isinstance(entry, Source) else "image" for entry in entries]
-            if "live" in kinds or kinds == ["image"]:
-                yield from map(self._one_or_error, _items(entries))
-            else:
-                yield from self._pipeline.many(_items(entries))
+    def _backend(self) -> Backend:
+        return self._model.backend() if isinstance(self._model, ModelFile) else self._model
 
-    def _one_or_error(self, item: Item) -> Detections | InputError:
-        try:
-            return item if isinstance(item, InputError) else self._pipeline.one(item)
-        except InputError as error:
-            return error
-
-    def _class_ids(self, classes: Iterable[str | int]) -> list[int]:
-        class_ids = []
-        for entry in map(str, [classes] if isinstance(classes, str | int) else classes):
-            (found,) = match_names([entry], self.names)
-            class_ids.append(int(entry) if found < 0 and entry.isdecimal() else found)
-            require(
-                0 <= class_ids[-1] < len(self.names),
-                f"The model has no class '{entry}': {', '.join(self.names)}.",
-            )
-        return class_ids
+    def _pipeline(self, nms: NmsSettings) -> Pipeline:
+        prepare_to_predict()
+        return Pipeline(self._backend(), self._task, self.imgsz, nms, self._tile)
 
 
-def _expanded(source: SourceLike) -> Sequence[Source | Item]:
-    try:
-        return expand(source) if isinstance(source, str | os.PathLike | int) else [source]
-    except InputError as error:
-        return [error]
+def _class_ids(classes: Iterable[str | int] | str | int, names: Sequence[str]) -> Array:
+    """Look up classes that are given by name or by id. A name comes first, even if it is digits."""
+    if isinstance(classes, str | int):
+        classes = [classes]
+    class_ids = []
+    for wanted in map(str, classes):
+        (class_id,) = match_names([wanted], names)
+        if class_id < 0 and wanted.isdecimal():
+            class_id = int(wanted)
+        if not 0 <= class_id < len(names):
+            raise InputError(f"The model has no class '{wanted}': {', '.join(names)}.")
+        class_ids.append(class_id)
+        class_ids += [other for other, name in enumerate(names) if name == wanted]  # namesakes
+    return np.unique(np.array(class_ids, np.int64))
 
 
-def _items(entries: Iterable[Source | Item]) -> Iterator[Item]:
-    for entry in entries:
-        if not isinstance(entry, Source):
-            yield entry
-        elif entry.kind == "image":
-            yield entry.location
-        else:
-            from onelook.inference.video import read_frames
-
-            try:
-                yield from read_frames(entry)
-            except InputError as error:
-                yield error
-
-
-def _delivered(
-    results: Iterator[Detections | InputError], on_error: Callable[[InputError], object] | None
-) -> Iterator[Detections]:
-    for result in results:
-        if isinstance(result, Detections):
-            yield result
-        elif on_error:
-            on_error(result)
-        else:
-            raise result
+def _one_image_file(path: PathLike) -> Source:
+    full_path = os.path.expanduser(path)
+    if not os.path.isdir(full_path):
+        source = expand(path)[0]
+        if source.kind == "image" and os.path.exists(full_path):
+            return replace(source, label=os.fspath(path))
+    raise InputError("predict takes one image. For a folder, a pattern or a video, use stream.")

@@ -1,123 +1,156 @@
-"""From images to `Detections`: fit, run, suppress, map back. Prediction and evaluation both go through here."""
+"""From frames to `Detections`: letterbox, run the network, NMS, and map back to the image.
+
+Prediction and evaluation both go through here.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, islice
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from onelook.backends.protocol import Backend
 from onelook.errors import InputError
-from onelook.inference.frames import Frame, ImageLike, to_frame
+from onelook.inference.frames import Frame, Origin
 from onelook.inference.nms import NmsSettings, non_max_suppression
-from onelook.inference.tiling import Found, merge_tiles, plan_tiles
+from onelook.inference.tiling import merge_tiles, plan_tiles
 from onelook.machine import cores
 from onelook.parallel import ordered_map
 from onelook.structures.boxes import Array
-from onelook.structures.detections import Detections
+from onelook.structures.detections import Detections, Picture
 from onelook.structures.letterbox import Letterbox
-from onelook.tasks import task_of
+from onelook.tasks import Task
 
-Item = (
-    ImageLike | Frame | InputError
-)  # an unreadable image travels as its error, and keeps its place in the order
+MAX_READERS = 16  # threads that decode and resize
+
+# The frames of one input. They are read when they are iterated, which a worker thread can do.
+# An input that cannot be read gives its error, and so keeps its place in the order.
+Frames = Iterable[Frame | InputError]
+Item = TypeVar("Item")
 
 
-class Fitted(NamedTuple):
-    frame: Frame
+class Prediction(NamedTuple):
+    """The detections of one frame, and where the frame came from."""
+
+    origin: Origin
+    detections: Detections
+
+
+class NetworkInput(NamedTuple):
+    """A letterboxed frame."""
+
+    pixels: Array  # (H, W, 3) uint8 RGB
     letterbox: Letterbox
-    pixels: Array  # the network's input
+    picture: Picture
+    origin: Origin
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    engine: Backend
+    """A backend, with all that is needed before and after it."""
+
+    backend: Backend
+    task: Task
     imgsz: int
-    rules: NmsSettings
+    nms: NmsSettings
     tile: int | None = None
 
-    def one(self, image: ImageLike | Frame) -> Detections:
-        if self.tile:
-            return self._tiled(to_frame(image, None), self.tile)
-        return self._detect([self._fit(to_frame(image, self.imgsz))], bulk=False)[0]
+    @property
+    def read_size(self) -> int | None:
+        """The size that a frame is shrunk to, or None if all its pixels are used."""
+        return None if self.tile else self.imgsz
 
-    def many(self, items: Iterable[Item]) -> Iterator[Detections | InputError]:
-        """Reading, inference and suppression overlap, a few images ahead of the caller."""
+    def predict_one(self, frame: Frame | InputError) -> Prediction | InputError:
+        """Predict on one frame, as soon as possible."""
+        if isinstance(frame, InputError):
+            return frame
         if self.tile:
-            for frame in ordered_map(self._read, items, 1):
-                yield frame if isinstance(frame, InputError) else self._tiled(frame, self.tile)
+            return self._predict_tiled(frame, self.tile)
+        return self._predict_batch([self._letterbox(frame)], bulk=False)[0]
+
+    def predict_many(self, inputs: Iterable[Frames]) -> Iterator[Prediction | InputError]:
+        """Predict on many inputs, in order. Reading and inference overlap, a few frames ahead."""
+        if not self.tile:
+            return self._predict_in_bulk(inputs)
+        frames = chain.from_iterable(ordered_map(_read_ahead, inputs, workers=1))
+        return map(self.predict_one, frames)
+
+    def _letterbox(self, frame: Frame) -> NetworkInput:
+        letterbox = Letterbox.plan(*frame.size, self.imgsz, self.backend.fixed_size)
+        return NetworkInput(letterbox.apply(frame.pixels), letterbox, frame.picture, frame.origin)
+
+    def _predict_batch(self, batch: Sequence[NetworkInput], bulk: bool) -> list[Prediction]:
+        if len(batch) == 1:
+            images = batch[0].pixels[None]  # without the copy that stacking makes
         else:
-            yield from self._in_bulk(items)
+            images = np.stack([image.pixels for image in batch])
+        all_candidates = self.backend(images, self.nms.conf, bulk=bulk)
 
-    def _in_bulk(self, items: Iterable[Item]) -> Iterator[Detections | InputError]:
-        def prepare(item: Item) -> Fitted | InputError:
-            frame = self._read(item)
-            return frame if isinstance(frame, InputError) else self._fit(frame)
+        predictions = []
+        for image, candidates in zip(batch, all_candidates, strict=True):
+            kept = non_max_suppression(candidates, self.nms)
+            found = self.task.decode(candidates, kept, image.letterbox, self.backend.metadata.names)
+            predictions.append(_prediction(found, image.picture, image.origin))
+        return predictions
 
-        def detect(batch: list[Any]) -> Sequence[Detections | InputError]:
-            return batch if isinstance(batch[0], InputError) else self._detect(batch, bulk=True)
+    def _predict_in_bulk(self, inputs: Iterable[Frames]) -> Iterator[Prediction | InputError]:
+        def letterbox(frame: Frame | InputError) -> NetworkInput | InputError:
+            return frame if isinstance(frame, InputError) else self._letterbox(frame)
 
-        # Only images of one shape share a batch: padding to a neighbour's shape would change the result.
-        prepared = ordered_map(prepare, items, min(cores(), 16))
-        runs = groupby(
-            prepared, key=lambda item: isinstance(item, Fitted) and item.letterbox.padded
-        )
-        batches = (batch for _, run in runs for batch in _chunks(run, self.engine.batch))
-        for results in ordered_map(detect, batches, self.engine.workers):
-            yield from results
+        def prepare(frames: Frames) -> Iterator[NetworkInput | InputError]:
+            return _read_ahead(map(letterbox, frames))
 
-    def _read(self, item: Item) -> Frame | InputError:
-        try:
-            return (
-                item
-                if isinstance(item, InputError)
-                else to_frame(item, None if self.tile else self.imgsz)
-            )
-        except InputError as error:
-            return error
+        def predict(batch: list[NetworkInput] | InputError) -> Sequence[Prediction | InputError]:
+            if isinstance(batch, InputError):
+                return [batch]
+            return self._predict_batch(batch, bulk=True)
 
-    def _fit(self, frame: Frame) -> Fitted:
-        letterbox = Letterbox.plan(*frame.size, self.imgsz, self.engine.fixed_size)
-        pixels = letterbox.apply(frame.pixels)
-        # Dozens of images wait in line, and a file's full pixels can be read again.
-        return Fitted(frame._replace(pixels=pixels) if frame.path else frame, letterbox, pixels)
+        images = chain.from_iterable(ordered_map(prepare, inputs, min(cores(), MAX_READERS)))
+        batches = _batches(images, self.backend.batch)
+        for predictions in ordered_map(predict, batches, self.backend.workers):
+            yield from predictions
 
-    def _detect(self, batch: list[Fitted], bulk: bool) -> list[Detections]:
-        images = (
-            np.stack([item.pixels for item in batch]) if len(batch) > 1 else batch[0].pixels[None]
-        )
-        results = []
-        for item, candidates in zip(
-            batch, self.engine(images, self.rules.conf, bulk=bulk), strict=True
-        ):
-            kept = non_max_suppression(candidates, self.rules)
-            metadata = self.engine.metadata
-            found = task_of(metadata).decode(candidates, kept, item.letterbox, metadata.names)
-            results.append(self._result(item.frame, (found.xyxy, found.scores, found.class_ids)))
-        return results
-
-    def _tiled(self, frame: Frame, tile: int) -> Detections:
+    def _predict_tiled(self, frame: Frame, tile: int) -> Prediction:
         windows = plan_tiles(*frame.size, tile)
-        crops = (frame.pixels[y1:y2, x1:x2] for x1, y1, x2, y2 in windows)
-        found = [
-            (part.xyxy, part.scores, part.class_ids)
-            for part in self._in_bulk(crops)
-            if isinstance(part, Detections)
+        tiles = ([Frame.of(frame.pixels[y1:y2, x1:x2], Origin())] for x1, y1, x2, y2 in windows)
+        parts = [
+            part.detections for part in self._predict_in_bulk(tiles) if isinstance(part, Prediction)
         ]
-        return self._result(frame, merge_tiles(windows, found, self.rules.agnostic))
-
-    def _result(self, frame: Frame, found: Found) -> Detections:
-        (width, height), names, pixels = (
-            frame.size,
-            self.engine.metadata.names,
-            frame.path or frame.pixels,
-        )
-        return Detections(
-            *found, names, width, height, frame.source, frame.number, frame.time, pixels=pixels
-        )
+        found = merge_tiles(windows, parts, self.nms.agnostic)
+        return _prediction(found, frame.picture, frame.origin)
 
 
-def _chunks(items: Iterator[Fitted | InputError], size: int) -> Iterator[list[Fitted | InputError]]:
-    while chunk := list(islice(items, size)):
-        yield chunk
+def _prediction(found: Detections, picture: Picture, origin: Origin) -> Prediction:
+    label = origin.source.label if origin.source else None
+    found = replace(found, source=label, frame=origin.number, time=origin.time, pixels=picture)
+    return Prediction(origin, found)
+
+
+def _read_ahead(frames: Iterable[Item]) -> Iterator[Item]:
+    """Read the start of an input now, and leave the further pages of a long one for later.
+
+    Asking for two frames brings an ordinary image to its end, which frees its full-size pixels.
+    """
+    remaining = iter(frames)
+    return chain(list(islice(remaining, 2)), remaining)
+
+
+def _batches(
+    images: Iterable[NetworkInput | InputError], size: int
+) -> Iterator[list[NetworkInput] | InputError]:
+    """Group neighbouring images of one shape. Padding to another's shape would change a result."""
+    batch: list[NetworkInput] = []
+    for image in images:
+        if batch and (isinstance(image, InputError) or image.pixels.shape != batch[0].pixels.shape):
+            yield batch
+            batch = []
+        if isinstance(image, InputError):
+            yield image
+            continue
+        batch.append(image)
+        if len(batch) == size:
+            yield batch
+            batch = []
+    if batch:
+        yield batch

@@ -1,18 +1,21 @@
-"""What can be set about prediction."""
+"""The options of prediction. This imports nothing heavy, since `--help` reads it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from onelook.io import limits
-from onelook.options import option
+from onelook.options import Device, option
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class EngineSettings:
+    """How the model is run. Prediction and evaluation share these."""
+
     imgsz: int | None = option(
         None, "long side of the input in pixels (default: the model's)", 32, limits.IMGSZ
     )
-    device: str = option("auto", "cpu, mps, cuda or a GPU's number")
+    device: Device = option("auto", "cpu, mps, cuda or a GPU's number")  # noqa: RUF009
     engine: Literal["auto", "openvino", "onnxruntime", "torch", "cuda", "triton"] = option(
         "auto", "what runs the network (cuda and triton have not yet been tried on a GPU)"
     )
@@ -25,7 +28,10 @@ class EngineSettings:
     iou: float = option(0.7, "a box that overlaps a better one by more than this is dropped", 0, 1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FilterSettings:
+    """Which detections are reported."""
+
     conf: float = option(0.25, "lowest score to report", 0, 1)
     agnostic: bool = option(False, "let boxes of different classes suppress each other")
+    classes: Iterable[str | int] | str | int | None = None  # names or ids; None for all

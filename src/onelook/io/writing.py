@@ -5,14 +5,13 @@ The file system itself grants it, to one process only.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from onelook.errors import InputError
-
-OUTPUT_MARKER = ".onelook-output"
+from onelook.io.reading import OUTPUT_MARKER
 
 
 def make_output_folder(folder: Path) -> Path:
@@ -96,13 +95,13 @@ def publish(draft: Path, path: Path) -> None:
             raise InputError(f"{path} exists already. Remove it, or choose another name.")
 
 
-def publish_numbered(draft: Path, path: Path) -> Path:
+def publish_numbered(draft: Path, path: Path, reserved: Container[Path] = ()) -> Path:
     """Publish the draft under the first free name of `path`, `name-2`, `name-3`, ...
 
-    The name is marked as an output, and returned.
+    The name is marked as an output, and returned. Numbered names in `reserved` are passed over.
     """
     with _reporting_failure(path):
-        for candidate in _numbered_names(path):
+        for candidate in numbered_names(path, reserved):
             if os.path.lexists(candidate):
                 continue
             mark_as_output(candidate.parent, candidate.name)
@@ -111,25 +110,28 @@ def publish_numbered(draft: Path, path: Path) -> Path:
     return candidate
 
 
-def create_numbered(path: Path) -> Path:
+def create_numbered(path: Path, reserved: Container[Path] = ()) -> Path:
     """Create an empty file under the first free name of `path`, `name-2`, `name-3`, ...
 
     The name is marked as an output, and returned. The file is the caller's to fill or replace.
     """
     with drafting(path) as draft:
         write_new(draft, b"")
-        return publish_numbered(draft, path)
+        return publish_numbered(draft, path, reserved)
 
 
 def unused_name(path: Path) -> Path:
     """Return the first of `path`, `name-2`, `name-3`, ... that does not exist."""
-    return next(name for name in _numbered_names(path) if not os.path.lexists(name))
+    return next(name for name in numbered_names(path) if not os.path.lexists(name))
 
 
-def _numbered_names(path: Path) -> Iterator[Path]:
+def numbered_names(path: Path, reserved: Container[Path] = ()) -> Iterator[Path]:
+    """Yield `path`, and then those of `name-2`, `name-3`, ... that are not reserved."""
     yield path
     for number in count(2):
-        yield path.with_stem(f"{path.stem}-{number}")
+        numbered = path.with_stem(f"{path.stem}-{number}")
+        if numbered not in reserved:
+            yield numbered
 
 
 def _rename_if_free(draft: Path, path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Finds a font that can draw a class name, whatever its script."""
+"""Find a font that can draw a class name, whatever its script."""
 
 import os
 from functools import cache, lru_cache
@@ -7,34 +7,42 @@ from pathlib import Path
 from PIL import ImageFont
 
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
-FOLDERS = (
-    *("/usr/share/fonts", "/usr/local/share/fonts", "~/.local/share/fonts", "~/.fonts"),
-    *("/System/Library/Fonts", "/Library/Fonts", "~/Library/Fonts"),
-    *("$WINDIR/Fonts", "$LOCALAPPDATA/Microsoft/Windows/Fonts"),
+
+FONT_FOLDERS = (
+    "/usr/share/fonts",
+    "/usr/local/share/fonts",
+    "~/.local/share/fonts",
+    "~/.fonts",
+    "/System/Library/Fonts",
+    "/Library/Fonts",
+    "~/Library/Fonts",
+    "$WINDIR/Fonts",
+    "$LOCALAPPDATA/Microsoft/Windows/Fonts",
 )
+FONT_SUFFIXES = (".ttf", ".otf", ".ttc")
+STYLES = ("bold", "italic", "oblique", "mono", "light", "thin", "lastresort")
+SANS_SERIF_FAMILIES = ("sans", "arial", "segoe")
+UNASSIGNED_CHARACTER = "\U0010ffff"
 
 
 @lru_cache(maxsize=256)
 def font_for(text: str, size: int) -> Font | None:
-    """None when no installed font has all its characters."""
+    """Return a font that has every character of the text, or None if none is installed."""
     if text.isascii():
         return ImageFont.load_default(size)
-    path = _covering(text)
+    path = _covering_font(text)
     return ImageFont.truetype(path, size) if path else None
 
 
 @cache
-def _covering(text: str) -> Path | None:
-    characters = {
-        character for character in text if character.isprintable() and not character.isspace()
-    }
-    for path in _installed():
+def _covering_font(text: str) -> Path | None:
+    visible = {letter for letter in text if letter.isprintable() and not letter.isspace()}
+    for path in _installed_fonts():
         try:
             font = ImageFont.truetype(path, 16, layout_engine=ImageFont.Layout.BASIC)
-            missing = bytes(
-                font.getmask("\U0010ffff")
-            )  # what the font draws for a character that it lacks
-            if all(bytes(font.getmask(character)) != missing for character in characters):
+            # A font draws the same placeholder for every character that it lacks.
+            placeholder = bytes(font.getmask(UNASSIGNED_CHARACTER))
+            if all(bytes(font.getmask(letter)) != placeholder for letter in visible):
                 return path
         except OSError:  # bitmap fonts come in fixed sizes
             continue
@@ -42,22 +50,17 @@ def _covering(text: str) -> Path | None:
 
 
 @cache
-def _installed() -> list[Path]:
-    """Plain sans-serif faces first."""
+def _installed_fonts() -> list[Path]:
+    """List the font files, with plain sans-serif faces first."""
+    fonts: list[Path] = []
+    for name in FONT_FOLDERS:
+        folder = Path(os.path.expandvars(os.path.expanduser(name)))
+        fonts += [path for path in folder.rglob("*") if path.suffix.lower() in FONT_SUFFIXES]
+    return sorted(fonts, key=_plainest_first)
 
-    def fanciness(path: Path) -> tuple[bool, bool, str]:
-        name = path.name.lower()
-        styled = any(
-            style in name
-            for style in ("bold", "italic", "oblique", "mono", "light", "thin", "lastresort")
-        )
-        return styled, not any(family in name for family in ("sans", "arial", "segoe")), name
 
-    files = (
-        path
-        for folder in FOLDERS
-        for path in Path(os.path.expandvars(os.path.expanduser(folder))).rglob("*")
-    )
-    return sorted(
-        (path for path in files if path.suffix.lower() in (".ttf", ".otf", ".ttc")), key=fanciness
-    )
+def _plainest_first(path: Path) -> tuple[bool, bool, str]:
+    name = path.name.lower()
+    is_styled = any(style in name for style in STYLES)
+    is_sans_serif = any(family in name for family in SANS_SERIF_FAMILIES)
+    return is_styled, not is_sans_serif, name

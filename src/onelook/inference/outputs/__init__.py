@@ -1,1 +1,1 @@
-"""Saving what `predict` finds: pictures, video, and files for other tools."""
+"""Save what `predict` finds: pictures, videos, and files for other tools."""

@@ -1,55 +1,48 @@
-"""One file for all detections, written as they come."""
+"""Write all detections to one CSV or JSON file, as they come."""
 
 import csv
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from onelook.structures.detections import Detections
 
-Sink = Callable[
-    [Detections, str], None
-]  # takes the detections, and the name of their image or frame
+CSV_COLUMNS = ("source", "frame", "class_id", "name", "score", "x1", "y1", "x2", "y2", "track_id")
 
 
 @contextmanager
-def csv_table(path: Path) -> Iterator[Sink]:
-    with path.open(
-        "x", newline="", encoding="utf-8-sig", errors="replace"
-    ) as file:  # Excel needs the signature
+def csv_table(path: Path) -> Iterator[Callable[[Detections], None]]:
+    """Yield a function that adds a row for each object of an image."""
+    # Excel reads UTF-8 only after a byte order mark.
+    with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow(
-            ["source", "frame", "class_id", "name", "score", "x1", "y1", "x2", "y2", "track_id"]
-        )
+        writer.writerow(CSV_COLUMNS)
 
-        def write(found: Detections, _name: str) -> None:
-            for row in found.to_dict()["detections"]:
-                where = [_as_text(found.source or ""), found.frame]
-                what = [row["class_id"], _as_text(row["name"]), row["score"]]
-                writer.writerow([*where, *what, *row["xyxy"], row.get("track_id")])
+        def add(found: Detections) -> None:
+            where = [_as_text(found.source or ""), found.frame]
+            for entry in found.to_dict()["detections"]:
+                what = [entry["class_id"], _as_text(entry["name"]), entry["score"]]
+                writer.writerow([*where, *what, *entry["xyxy"], entry.get("track_id")])
+            file.flush()  # a live source's run may end with a kill
 
-        yield write
-
-
-@contextmanager
-def coco_results(path: Path) -> Iterator[Sink]:
-    """An image's id is its name; a name that is a number, as COCO's own are, becomes that number."""
-    with json_list(path) as extend:
-        yield lambda found, name: extend(found.to_coco(int(name) if name.isdecimal() else name))
+        yield add
 
 
 @contextmanager
-def json_list(path: Path) -> Iterator[Callable[[list[Any]], None]]:
-    """Takes the entries a few at a time: all at once, they would need many times the file's size in memory."""
-    with path.open("x", encoding="utf-8") as file:
+def json_list(path: Path) -> Iterator[Callable[[Sequence[object]], None]]:
+    """Yield a function that adds entries to a JSON list, which is closed whatever happens.
+
+    Written all at once, the entries would need many times the file's size in memory.
+    """
+    with path.open("w", encoding="utf-8") as file:
         separator = ""
 
-        def extend(entries: list[Any]) -> None:
+        def extend(entries: Sequence[object]) -> None:
             nonlocal separator
             if entries:
-                file.write(f"{separator}\n{json.dumps(entries)[1:-1]}")
+                without_brackets = json.dumps(entries)[1:-1]
+                file.write(f"{separator}\n{without_brackets}")
                 separator = ","
 
         file.write("[")
@@ -60,9 +53,6 @@ def json_list(path: Path) -> Iterator[Callable[[list[Any]], None]]:
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run `=1+1` as a formula. A leading apostrophe keeps it text."""
-    return (
-        f"'{cell}"
-        if cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
-        else cell
-    )
+    """Keep a spreadsheet from running a cell such as `=1+1`, with a leading apostrophe."""
+    is_formula = cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
+    return f"'{cell}" if is_formula else cell
