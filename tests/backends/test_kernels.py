@@ -8,18 +8,18 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 pytest.importorskip("triton")
 
 from onelook import Detector
 from onelook.backends.kernels.convolution import conv_silu
 from onelook.backends.kernels.fusion import fuse_for_prediction, fuse_for_training
-from onelook.models.blocks import C2f, Conv
+from onelook.models.blocks import SPPF, C2f, Conv
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-CLOSE = (
-    {"atol": 1e-2, "rtol": 1e-2} if DEVICE == "cuda" else {"atol": 1e-4, "rtol": 1e-4}
-)  # a GPU multiplies in TF32
+TOLERANCE = 1e-2 if DEVICE == "cuda" else 1e-4  # a GPU multiplies in TF32
+CLOSE = {"atol": TOLERANCE, "rtol": TOLERANCE}
 
 
 def channels_last(*shape):
@@ -32,50 +32,46 @@ def channels_last(*shape):
 def test_convolution(inputs, outputs, kernel, stride):
     torch.manual_seed(0)
     x = channels_last(2, 2 * inputs, 7, 10)[:, inputs:]  # half of a wider tensor, as in C2f
-    weight, bias = (
-        channels_last(outputs, inputs, kernel, kernel) / 8,
-        torch.randn(outputs, device=DEVICE),
-    )
-    shortcut = x if inputs == outputs else None
-    wanted = F.silu(F.conv2d(x, weight, bias, stride, kernel // 2)) + (
-        0 if shortcut is None else shortcut
-    )
-    torch.testing.assert_close(conv_silu(x, weight, bias, stride, shortcut), wanted, **CLOSE)
+    weight = channels_last(outputs, inputs, kernel, kernel) / 8
+    bias = torch.randn(outputs, device=DEVICE)
+    expected = F.silu(F.conv2d(x, weight, bias, stride, kernel // 2))
+    shortcut = None
+    if inputs == outputs:
+        shortcut = x
+        expected += x
+    torch.testing.assert_close(conv_silu(x, weight, bias, stride, shortcut), expected, **CLOSE)
 
 
 @torch.no_grad()
-def test_a_fused_stage_predicts_the_same():
-    stage, x = C2f(8, 16, 2, shortcut=True).to(DEVICE).eval(), channels_last(1, 8, 6, 6)
-    wanted = stage(x)
-    for module in [module for module in stage.modules() if isinstance(module, Conv)]:
-        module.fold()
-    fuse_for_prediction(stage)
-    torch.testing.assert_close(stage(x), wanted, **CLOSE)
+def test_fused_blocks_predict_the_same():
+    blocks = nn.Sequential(C2f(8, 16, 2, shortcut=True), SPPF(16, activation=False))
+    blocks = blocks.to(DEVICE).eval()
+    x = channels_last(1, 8, 6, 6)
+    expected = blocks(x)
+    for module in list(blocks.modules()):
+        if isinstance(module, Conv):
+            module.fuse()
+    fuse_for_prediction(blocks)
+    torch.testing.assert_close(blocks(x), expected, **CLOSE)
 
 
-def test_norm_and_silu_forward_backward_and_statistics():
+@pytest.mark.parametrize("activation", [True, False])
+def test_norm_and_silu_forward_backward_and_statistics(activation):
     torch.manual_seed(0)
-    plain, x, upstream = (
-        Conv(5, 40, 3).to(DEVICE),
-        channels_last(3, 5, 9, 7),
-        channels_last(3, 40, 9, 7),
-    )
-    for value in plain.norm.parameters():
-        value.data.normal_()
+    plain = Conv(5, 40, 3, activation=activation).to(DEVICE)
+    for parameter in plain.norm.parameters():
+        parameter.data.normal_()
     fused = copy.deepcopy(plain)
     fuse_for_training(fused)
+
+    x = channels_last(3, 5, 9, 7)
+    grad_output = channels_last(3, 40, 9, 7)
     results = []
     for block in (plain, fused):
         output = block(x)
-        output.backward(upstream)
-        results.append(
-            [
-                output,
-                block.norm.running_mean,
-                block.norm.running_var,
-                *(p.grad for p in block.parameters()),
-            ]
-        )
+        output.backward(grad_output)
+        gradients = [parameter.grad for parameter in block.parameters()]
+        results.append([output, block.norm.running_mean, block.norm.running_var, *gradients])
     torch.testing.assert_close(*results, **CLOSE)
 
 
@@ -89,14 +85,16 @@ from onelook.backends.kernels.norm import norm_silu_kernel
 
 def build(kernel, pointers, constants):
     names = [name for name in kernel.arg_names if name.isupper()]
-    signature = {name: "constexpr" if name in names else pointers.get(name, "i32") for name in kernel.arg_names}
-    source = ASTSource(kernel, signature, dict(zip(names, constants, strict=True)))
+    signature = dict.fromkeys(kernel.arg_names, "i32") | dict.fromkeys(names, "constexpr")
+    source = ASTSource(kernel, signature | pointers, dict(zip(names, constants, strict=True)))
     print(len(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]))
 
-build(conv_silu_kernel, dict.fromkeys("x weight bias shortcut out".split(), "*fp16"), (64, 64, 3, 1, True, 64, 64, 32))
+halves = dict.fromkeys("x weight bias shortcut out".split(), "*fp16")
+build(conv_silu_kernel, halves, (64, 64, 3, 1, True, 64, 64, 32))
+halves = dict.fromkeys("x grad_output out".split(), "*bf16")
+floats = dict.fromkeys("sums means inverse_stds weights biases".split(), "*fp32")
 for mode in range(3):
-    floats = dict.fromkeys("sums mean inverse_std scale shift".split(), "*fp32")
-    build(norm_silu_kernel, dict.fromkeys("x upstream out".split(), "*bf16") | floats, (64, mode, 128, 32))
+    build(norm_silu_kernel, halves | floats, (64, mode, 128, 32))
 """
     env = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     sizes = subprocess.check_output([sys.executable, "-c", script], env=env).split()

@@ -1,1 +1,11 @@
-"""Ways to run the network, behind one protocol."""
+"""Ways to run the network, behind one protocol.
+
+`choose.open_backend` picks one of these backends:
+
+    sparse     weights on a CPU (the default), with boxes for the likely anchors only
+    exported   an ONNX file or an OpenVINO folder, ours or Ultralytics'
+    pytorch    weights on any device
+    cuda       the same, replayed as a CUDA graph
+
+The first two leave the arithmetic to a session of `openvino` or `onnxruntime`.
+"""

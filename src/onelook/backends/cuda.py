@@ -1,17 +1,17 @@
-"""The PyTorch engine as one CUDA graph per input shape: scaling, network and decoding in a single launch."""
+"""The PyTorch backend as a CUDA graph: scaling, network and decoding in a single launch."""
 
 import threading
 
 import torch
 
 from onelook.backends.cuda_graph import CudaGraph
-from onelook.backends.protocol import Candidates
-from onelook.backends.pytorch import TorchBackend, survivors
+from onelook.backends.pytorch import TorchBackend, select_candidates
 from onelook.errors import needs_extra
 from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import Array
+from onelook.structures.candidates import Candidates
 
-MOST_GRAPHS = 16
+MAX_GRAPHS = 16  # one for each input shape
 
 
 class CudaBackend(TorchBackend):
@@ -23,12 +23,12 @@ class CudaBackend(TorchBackend):
         if triton:
             with needs_extra("triton", "The triton engine"):
                 from onelook.backends.kernels.fusion import fuse_for_prediction
-            fuse_for_prediction(self._network)
-        self._replay = CudaGraph(self.forward, device, most=MOST_GRAPHS)
+            fuse_for_prediction(self._model)
+        self._graph = CudaGraph(self.predict_all, device, max_graphs=MAX_GRAPHS)
         self._lock = threading.Lock()  # a graph has one set of inputs and outputs
 
     @torch.inference_mode()
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
         with self._lock:
-            xyxy, scores = self._replay(torch.from_numpy(images))
-            return survivors(xyxy, scores, conf)
+            xyxy, scores = self._graph(torch.from_numpy(images))
+            return select_candidates(xyxy, scores, conf)

@@ -1,90 +1,109 @@
-"""Replays an ordinary function as a CUDA graph. A small network is bound by launching kernels, not by running them."""
+"""Replay an ordinary function as a CUDA graph.
+
+A small network spends more time launching kernels than running them. A graph launches them all
+at once.
+"""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
+Output = TypeVar("Output")
+Shapes = tuple[torch.Size, ...]
 
-class _Captured(NamedTuple):
+
+@dataclass(frozen=True)
+class _Capture(Generic[Output]):
+    """A graph, with the tensors that it reads and writes."""
+
     graph: torch.cuda.CUDAGraph
     inputs: list[Tensor]
-    output: Any
+    output: Output
+
+    def replay(self, inputs: Sequence[Tensor]) -> Output:
+        for graph_input, tensor in zip(self.inputs, inputs, strict=True):
+            source = tensor.pin_memory() if tensor.is_cpu else tensor
+            graph_input.copy_(source, non_blocking=True)
+        self.graph.replay()
+        return self.output
 
 
-class CudaGraph:
-    """Calls `function` with its inputs moved to `device`. On a GPU, repeated shapes are replayed from a graph.
+class CudaGraph(Generic[Output]):
+    """Calls `function` with its inputs moved to `device`. On a GPU, repeated shapes are replayed.
 
-    The function must read no value back to the host. Its output is valid until the next call. Every call does
-    the work exactly once, so it may change state, as a training step does. Not for several threads at once.
+    The function must read no value back to the host. Its output is valid until the next call.
+    Every call does the work exactly once, so the function may change state, as a training step
+    does. The first `warm_up` calls are never captured. Use it from one thread at a time.
     """
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Output],
         device: torch.device,
         enabled: bool = True,
         warm_up: int = 0,
-        most: int = 32,
+        max_graphs: int = 32,
     ) -> None:
-        self._function, self._device, self._warm_up, self._most = function, device, warm_up, most
+        self._function = function
+        self._device = device
+        self._warm_up_left = warm_up
+        self._max_graphs = max_graphs
         self._stream = torch.cuda.Stream(device) if enabled and device.type == "cuda" else None
-        self._pool: Any = None  # graphs never run at once, so they share their memory
-        self._graphs: OrderedDict[tuple[torch.Size, ...], _Captured | None] = OrderedDict()
+        self._memory_pool: torch.cuda._POOL_HANDLE | None = None
+        # The least recently used comes first. Shapes that have only run eagerly map to None.
+        self._captures: OrderedDict[Shapes, _Capture[Output] | None] = OrderedDict()
 
     @contextmanager
     def stream(self) -> Iterator[None]:
-        """The stream that captures. Libraries must have set themselves up on it beforehand."""
+        """Switch to the stream that captures. Libraries must set themselves up on it first."""
         if self._stream is None:
             yield
             return
-        outer = torch.cuda.current_stream(self._device)
-        self._stream.wait_stream(outer)
+        outer_stream = torch.cuda.current_stream(self._device)
+        self._stream.wait_stream(outer_stream)
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             yield
-        outer.wait_stream(self._stream)
+        outer_stream.wait_stream(self._stream)
 
-    def __call__(self, *inputs: Tensor) -> Any:
+    def __call__(self, *inputs: Tensor) -> Output:
         if self._stream is None:
-            return self._eager(inputs)
+            return self._run_eagerly(inputs)
+
         shapes = tuple(tensor.shape for tensor in inputs)
-        is_new = shapes not in self._graphs
-        captured = self._graphs.pop(shapes, None)
+        is_new = shapes not in self._captures
+        capture = self._captures.pop(shapes, None)
         with self.stream():
-            if (
-                is_new or self._warm_up > 0
-            ):  # cuDNN's search and Triton's compiler cannot be captured
-                self._warm_up -= 1
-                output = self._eager(inputs)
+            # New shapes start cuDNN's search and Triton's compiler, which cannot be captured.
+            if is_new or self._warm_up_left > 0:
+                self._warm_up_left -= 1
+                output = self._run_eagerly(inputs)
             else:
-                captured = captured or self._capture(inputs)
-                for static, tensor in zip(captured.inputs, inputs, strict=True):
-                    static.copy_(
-                        tensor.pin_memory() if tensor.is_cpu else tensor, non_blocking=True
-                    )
-                captured.graph.replay()
-                output = captured.output
-        self._graphs[shapes] = captured
-        if len(self._graphs) > self._most:
-            self._graphs.popitem(last=False)
+                capture = capture or self._capture(inputs)
+                output = capture.replay(inputs)
+
+        self._captures[shapes] = capture
+        if len(self._captures) > self._max_graphs:
+            self._captures.popitem(last=False)
         return output
 
-    def _eager(self, inputs: tuple[Tensor, ...]) -> Any:
-        return self._function(
-            *(
-                tensor.to(self._device, non_blocking=self._device.type == "cuda")
-                for tensor in inputs
-            )
-        )
+    def _run_eagerly(self, inputs: Sequence[Tensor]) -> Output:
+        is_cuda = self._device.type == "cuda"
+        moved = [tensor.to(self._device, non_blocking=is_cuda) for tensor in inputs]
+        return self._function(*moved)
 
-    def _capture(self, inputs: tuple[Tensor, ...]) -> _Captured:
-        statics = [tensor.to(self._device, copy=True) for tensor in inputs]
-        if not any(self._graphs.values()):  # a pool dies with its last graph
-            self._pool = torch.cuda.graph_pool_handle()
+    def _capture(self, inputs: Sequence[Tensor]) -> _Capture[Output]:
+        graph_inputs = [tensor.to(self._device, copy=True) for tensor in inputs]
+        # Graphs never run at once, so they share a memory pool. A pool dies with its last graph.
+        if not any(self._captures.values()):
+            self._memory_pool = torch.cuda.graph_pool_handle()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            output = self._function(*statics)
-        return _Captured(graph, statics, output)
+        with torch.cuda.graph(
+            graph, self._memory_pool, self._stream, capture_error_mode="thread_local"
+        ):
+            output = self._function(*graph_inputs)
+        return _Capture(graph, graph_inputs, output)

@@ -1,4 +1,11 @@
-"""Runs an exported model with the usual YOLOv8 inputs and outputs, ours or Ultralytics'."""
+"""Read and run an ONNX file or an OpenVINO folder, ours or Ultralytics'.
+
+The input is always (B, 3, H, W) RGB in 0..1. The output has one of three layouts:
+
+    (B, 4 + C, A)  raw: centre x, centre y, width, height and the scores of every anchor
+    (B, N, 6)      Ultralytics' detections, padded or cut to N: x1, y1, x2, y2, score, class id
+    (N, 7)         our detections: the image's index, then the same six
+"""
 
 import json
 from pathlib import Path
@@ -6,102 +13,183 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onelook.backends.protocol import Candidates
-from onelook.backends.runtimes import openvino_core
-from onelook.backends.sessions import Session, model_errors
+from onelook.backends.protocol import GraphSource, SerialisedGraph, Session
+from onelook.backends.runtimes import import_openvino, model_errors
+from onelook.console import note
 from onelook.errors import InputError, require
-from onelook.io import limits
+from onelook.io import cache, limits
 from onelook.io.reading import read_bytes, read_yaml
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array, from_centres
+from onelook.structures.candidates import Candidates
 
 
-class Signature(NamedTuple):
+class ExportedModel(NamedTuple):
+    path: Path  # for messages
+    source: GraphSource
     metadata: Metadata
-    shape: list[int]  # of the input (B, 3, H, W); 0 where any size will do
-    dtype: str
+    input_shape: list[int]  # 0 where any size will do
+    input_dtype: np.dtype[np.generic]
 
 
 class ExportedBackend:
     batch = 1
 
-    def __init__(self, session: Session, signature: Signature, path: Path) -> None:
-        require(
-            len(signature.shape) == 4 and signature.shape[1] == 3,
-            f"{path}: its input is not (B, 3, H, W).",
-        )
-        self._session, self._signature, self._path = session, signature, path
-        self.name, self.workers, self.metadata = session.name, session.workers, signature.metadata
-        height, width = signature.shape[2:]
+    def __init__(self, session: Session, model: ExportedModel) -> None:
+        takes_images = len(model.input_shape) == 4 and model.input_shape[1] == 3
+        require(takes_images, f"{model.path}: its input is not (B, 3, H, W).")
+        fixed_batch, _, height, width = model.input_shape
+        self.name = session.name
+        self.workers = session.workers
+        self.metadata = model.metadata
         self.fixed_size = (width, height) if width and height else None
+        self._session = session
+        self._path = model.path
+        self._input_dtype = model.input_dtype
+        self._fixed_batch = fixed_batch
+        self._has_noted_cap = False
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
-        return [self._run(image, conf, bulk) for image in images]
+        return [self._read_output(self._run(image, bulk), conf) for image in images]
 
-    def _run(self, image: Array, conf: float, bulk: bool) -> Candidates:
-        planes = standard_input(image).astype(self._signature.dtype, copy=False)
-        if self._signature.shape[0] > 1:
-            planes = planes.repeat(self._signature.shape[0], axis=0)
+    def _run(self, image: Array, bulk: bool) -> Array:
+        batch = standard_input(image).astype(self._input_dtype, copy=False)
+        if self._fixed_batch > 1:
+            batch = batch.repeat(self._fixed_batch, axis=0)
         with model_errors(f"{self._path}: cannot run it"):
-            output = self._session.run([planes], bulk)[0].astype(np.float32, copy=False)
-        classes = len(self.metadata.names)
-        if output.ndim == 2 and output.shape[1] == 7:  # suppression is inside
-            return Candidates(
-                output[:, 1:5], (output[:, 6:] == np.arange(classes)) * output[:, 5:6]
-            )
-        require(
-            output.ndim == 3 and output.shape[1] == 4 + classes,
-            f"{self._path}: its output is {output.shape}, where a YOLOv8 detector's is (B, {4 + classes}, anchors). "
-            "Export a detection model, without suppression.",
+            outputs = self._session.run([batch], bulk)
+        return outputs[0].astype(np.float32, copy=False)
+
+    def _read_output(self, output: Array, conf: float) -> Candidates:
+        """Tell the output's layout, and read the first image's part of it."""
+        num_classes = self.metadata.num_classes
+        if output.ndim == 2 and _are_detections(output[:, 1:], num_classes):
+            return _from_detections(output[output[:, 0] == 0, 1:], num_classes, conf)
+        if output.ndim == 3 and _are_detections(output[0], num_classes):
+            self._note_if_full(output[0], conf)
+            return _from_detections(output[0], num_classes, conf)
+        if output.ndim == 3 and output.shape[1] == 4 + num_classes:
+            return _from_raw(output[0], conf)
+        raise InputError(
+            f"{self._path}: its output, of shape {output.shape}, is neither YOLO's raw "
+            f"(B, {4 + num_classes}, anchors) nor rows of x1, y1, x2, y2 in pixels, score and "
+            "class. Export a YOLO detection model."
         )
-        survivors = output[0][:, output[0, 4:].max(axis=0) > conf].T
-        return Candidates(from_centres(survivors[:, :4]), survivors[:, 4:])
+
+    def _note_if_full(self, detections: Array, conf: float) -> None:
+        """Say, once, that the export's fixed number of rows may have left objects out."""
+        is_full = len(detections) > 0 and detections[:, 4].min() > conf
+        if is_full and not self._has_noted_cap:
+            self._has_noted_cap = True
+            note(
+                f"{self._path}: an image reached this export's cap of {len(detections)} "
+                "detections, so some may be missing. Export it again with a higher max_det."
+            )
 
 
 def standard_input(image: Array) -> Array:
-    """(H, W, 3) uint8 -> (1, 3, H, W) in 0..1."""
+    """Turn an (H, W, 3) uint8 image into (1, 3, H, W) float32 in 0..1."""
     return np.multiply(image.transpose(2, 0, 1)[None], np.float32(1 / 255), order="C")
 
 
-def onnx_signature(path: Path) -> Signature:
+def _are_detections(rows: Array, num_classes: int) -> bool:
+    """Tell whether each row is x1, y1, x2, y2 in pixels, a score and a class id.
+
+    The shape does not settle it. Six columns are also a box and the scores of two classes, or
+    RT-DETR's rows, whose boxes are fractions of the image. Metadata does not either: old
+    exports have none about it.
+    """
+    if rows.shape[1] != 6:
+        return False
+    found = rows[rows[:, 4] > 0]  # the other rows are padding
+    if len(found) == 0:
+        return True
+    has_class_ids = np.isin(found[:, 5], np.arange(num_classes)).all()
+    has_scores = found[:, 4].max() < 1.01  # INT8 can overshoot a little
+    is_in_pixels = np.abs(found[:, :4]).max() > 1
+    return bool(has_class_ids and has_scores and is_in_pixels)
+
+
+def _from_detections(rows: Array, num_classes: int, conf: float) -> Candidates:
+    """Give each of the (N, 6) rows over `conf` its score for its own class, and 0 for the rest."""
+    rows = rows[rows[:, 4] > max(conf, 0)]
+    scores = np.zeros((len(rows), num_classes), np.float32)
+    scores[np.arange(len(rows)), rows[:, 5].astype(np.int64)] = rows[:, 4]
+    return Candidates(rows[:, :4], scores)
+
+
+def _from_raw(output: Array, conf: float) -> Candidates:
+    """Take the anchors of a (4 + C, A) output that have a score over `conf`."""
+    passes = output[4:].max(axis=0) > conf
+    rows = output[:, passes].T
+    return Candidates(from_centres(rows[:, :4]), rows[:, 4:])
+
+
+def read_onnx(path: Path) -> ExportedModel:
     import onnx
 
+    content = read_bytes(path, limits.CHECKPOINT_BYTES)
     try:
-        model = onnx.load_model_from_string(read_bytes(path, limits.CHECKPOINT_BYTES))
-        tensor = model.graph.input[0].type.tensor_type
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-    except Exception as error:  # protobuf's errors, or no input
+        model = onnx.load_model_from_string(content)
+        input_type = model.graph.input[0].type.tensor_type
+        input_dtype = onnx.helper.tensor_dtype_to_np_dtype(input_type.elem_type)
+    except Exception as error:  # protobuf's errors, or a graph without inputs
         raise InputError(f"{path}: cannot read it as ONNX. It is damaged or cut short.") from error
-    external = any(constant.external_data for constant in model.graph.initializer)
-    require(not external, f"{path}: its weights are in another file. Export it as a single file.")
-    metadata = Metadata.from_strings({entry.key: entry.value for entry in model.metadata_props}, path)
-    return Signature(metadata, [max(0, side.dim_value) for side in tensor.shape.dim], dtype)
+    require(
+        not any(constant.external_data for constant in model.graph.initializer),
+        f"{path}: its weights are in another file. Export it as a single file.",
+    )
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    input_shape = [max(0, side.dim_value) for side in input_type.shape.dim]
+    source = _source_of(SerialisedGraph(content))
+    return ExportedModel(
+        path, source, Metadata.from_strings(entries, path), input_shape, input_dtype
+    )
 
 
-def openvino_metadata(folder: Path) -> Metadata:
+def read_openvino(path: Path) -> ExportedModel:
+    """Read an OpenVINO model, given its folder or its XML file."""
+    if path.is_dir():
+        xml_files = sorted(path.glob("*.xml"))
+        require(
+            xml_files, f"{path}: this folder holds neither an OpenVINO model nor best.safetensors."
+        )
+        path = xml_files[0]
+    source = read_openvino_graph(path)
+    serialised = source.load()
+    try:
+        model = import_openvino().Core().read_model(serialised.graph, serialised.weights)
+        port = model.input(0)
+    except RuntimeError as error:
+        message = f"{path}: cannot read it as an OpenVINO model. It is damaged or cut short."
+        raise InputError(message) from error
+    input_shape = [side.get_length() if side.is_static else 0 for side in port.partial_shape]
+    metadata = read_openvino_metadata(path.parent)
+    return ExportedModel(path, source, metadata, input_shape, port.element_type.to_dtype())
+
+
+def read_openvino_graph(xml_path: Path) -> GraphSource:
+    graph = read_bytes(xml_path, limits.CHECKPOINT_BYTES)
+    weights = read_bytes(xml_path.with_suffix(".bin"), limits.CHECKPOINT_BYTES)
+    return _source_of(SerialisedGraph(graph, weights))
+
+
+def read_openvino_metadata(folder: Path) -> Metadata:
     path = folder / "metadata.yaml"
     entries = read_yaml(path)
     try:
-        names = {
-            int(index): name for index, name in entries["names"].items() if isinstance(name, str)
-        }
-        strings = {
-            "names": repr(names),
-            "imgsz": json.dumps([int(side) for side in entries["imgsz"]]),
-        }
+        names = {int(index): name for index, name in entries["names"].items()}
+        imgsz = [int(side) for side in entries["imgsz"]]
+        if not all(isinstance(name, str) for name in names.values()):
+            raise TypeError("a class name is not text")
     except (LookupError, AttributeError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{path}: it needs `names` and `imgsz`. Export the model again."
-        ) from error
-    return Metadata.from_strings({**strings, "task": entries.get("task", "detect")}, path)
+        message = f"{path}: it needs `names` and `imgsz`. Export the model again."
+        raise InputError(message) from error
+    task = entries.get("task", "detect")
+    strings = {"names": repr(names), "imgsz": json.dumps(imgsz), "task": task}
+    return Metadata.from_strings(strings, path)
 
 
-def openvino_signature(path: Path) -> Signature:
-    try:
-        port = openvino_core().read_model(path).input(0)
-    except RuntimeError as error:
-        raise InputError(
-            f"{path}: cannot read it as an OpenVINO model. It is damaged or cut short."
-        ) from error
-    shape = [side.get_length() if side.is_static else 0 for side in port.partial_shape]
-    return Signature(openvino_metadata(path.parent), shape, port.element_type.to_dtype().name)
+def _source_of(serialised: SerialisedGraph) -> GraphSource:
+    key = cache.digest(serialised.graph) + cache.digest(serialised.weights)
+    return GraphSource(key, lambda: serialised)

@@ -1,6 +1,10 @@
-"""What every engine offers. Resizing, suppression and mapping back are not here: all engines share them."""
+"""What every backend offers, and what those without PyTorch need from a runtime.
 
-from typing import Protocol
+Resizing, NMS and mapping boxes back to the image are not here: all backends share them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
@@ -8,17 +12,44 @@ from onelook.structures.candidates import Candidates
 
 
 class Backend(Protocol):
+    """A model that is ready to run. It needs none of its files any more."""
+
     name: str
     metadata: Metadata
-    fixed_size: (
-        tuple[int, int] | None
-    )  # the only (width, height) that it takes, if there is just one
+    fixed_size: tuple[int, int] | None  # (width, height), if it takes no other
     batch: int  # images that it likes to get in one call
     workers: int  # calls that are worth having under way at once
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
-        """`images` is (B, H, W, 3) uint8 RGB. Safe to call from several threads.
+        """Find each image's candidates. This is safe to call from several threads.
 
-        Anchors with no score above `conf` may be left out, which spares computing their boxes.
-        `bulk` says that many calls run side by side, so throughput counts and latency does not.
+        `images` is (B, H, W, 3) uint8 RGB. Anchors with no score above `conf` may be left out,
+        which spares computing their boxes. `bulk` says that many calls run side by side, so that
+        throughput counts and latency does not.
         """
+
+
+class Session(Protocol):
+    """A graph in OpenVINO or ONNX Runtime."""
+
+    name: str
+    workers: int
+
+    def run(self, inputs: Sequence[Array], bulk: bool) -> list[Array]:
+        """Compute all the graph's outputs."""
+
+
+class SerialisedGraph(NamedTuple):
+    graph: bytes  # an ONNX file, or OpenVINO's XML
+    weights: bytes = b""  # OpenVINO's .bin file
+
+
+class GraphSource(NamedTuple):
+    """What a session is made from.
+
+    A session may call `load` late or never, because a compiled form may be in the cache. So `load`
+    works from bytes in memory, and `key` is their hash: by then the file may hold another model.
+    """
+
+    key: str
+    load: Callable[[], SerialisedGraph]

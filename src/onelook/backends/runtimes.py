@@ -1,35 +1,34 @@
-"""Imports the inference libraries with their telemetry off, without touching the user's settings files."""
+"""The borders with OpenVINO, ONNX Runtime and NNCF: importing them, and reporting their errors.
+
+All three send telemetry unless told not to. It is switched off within this process, without
+touching the user's settings files.
+"""
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from types import ModuleType
 
-from onelook.errors import needs_extra
+from onelook.errors import InputError, is_out_of_memory, needs_extra
 
-CONVERTER = "openvino.tools.ovc"
+OPENVINO_CONVERTER = "openvino.tools.ovc"
 
 
-def import_openvino() -> Any:
-    """`import openvino` reports home through its converter. We have no use for that, so it is not imported."""
+def import_openvino() -> ModuleType:
+    """Import OpenVINO without its model converter, which is the part that sends telemetry."""
+
+    def convert_model(*arguments: object, **options: object) -> object:
+        return import_module(OPENVINO_CONVERTER).convert_model(*arguments, **options)
+
     if "openvino" not in sys.modules:
-        openvino = _import_without("openvino", CONVERTER)
-        # The user's own code may still want it.
-        openvino.convert_model = lambda *args, **options: import_module(CONVERTER).convert_model(
-            *args, **options
-        )
+        openvino = _import_without("openvino", hidden=OPENVINO_CONVERTER)
+        vars(openvino)["convert_model"] = convert_model  # the user's own code may still call it
     return import_module("openvino")
 
 
-def openvino_core() -> Any:
-    core = import_openvino().Core()
-    core.set_property(
-        {"ENABLE_MMAP": False}
-    )  # Windows cannot move a mapped file, and elsewhere overwriting it crashes
-    return core
-
-
-def import_onnxruntime() -> Any:
+def import_onnxruntime() -> ModuleType:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with needs_extra("onnxruntime", "The onnxruntime engine"):
         onnxruntime = import_module("onnxruntime")
@@ -37,19 +36,32 @@ def import_onnxruntime() -> Any:
     return onnxruntime
 
 
-def import_nncf() -> Any:
+def import_nncf() -> ModuleType:
     import_openvino()
     with needs_extra("int8", "INT8 export"):
-        return _import_without("nncf", "openvino_telemetry")
+        return _import_without("nncf", hidden="openvino_telemetry")
 
 
-def _import_without(name: str, hidden: str) -> Any:
-    """Imports `name` as if the module `hidden` were not installed. Both libraries allow for that."""
-    before = sys.modules.get(hidden)
+def _import_without(name: str, hidden: str) -> ModuleType:
+    """Import `name` as if the module `hidden` were not installed. Both libraries allow for that."""
+    already_imported = sys.modules.get(hidden)
     sys.modules[hidden] = None  # type: ignore[assignment]
     try:
         return import_module(name)
     finally:
         del sys.modules[hidden]
-        if before:
-            sys.modules[hidden] = before
+        if already_imported:
+            sys.modules[hidden] = already_imported
+
+
+@contextmanager
+def model_errors(what_failed: str) -> Iterator[None]:
+    """Report a runtime's error as an `InputError`. Neither has one error type for a bad model."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        last_line = str(error).strip().rpartition("\n")[2]
+        message = f"{what_failed} ({last_line[:200]}). If it is an export, export it again."
+        raise InputError(message) from error

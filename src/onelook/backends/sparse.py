@@ -1,18 +1,32 @@
-"""The default engine on a CPU. It runs the graph of `graphs/sparse.py` and decodes the survivors' boxes."""
+"""The default backend on a CPU. It computes boxes only for the anchors whose score can pass.
 
+`to_onnx/sparse_graph.py` builds its graph. Once that is in the cache, PyTorch is not needed.
+"""
+
+import functools
+import json
 import math
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from onelook.backends.protocol import Candidates
-from onelook.backends.sessions import Session
+from onelook import __version__
+from onelook.backends.protocol import GraphSource, SerialisedGraph, Session
+from onelook.errors import InputError
+from onelook.io import cache, limits
+from onelook.io.reading import read_bytes
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
+from onelook.structures.candidates import Candidates
 
-GRAPH_VERSION = (
-    1  # of that graph's inputs and outputs; part of the cache key and of exported folders
-)
-OUTWARD = np.array([-1, -1, 1, 1], np.float32)
+if TYPE_CHECKING:
+    from onelook.models.yolov8 import YOLOv8
+
+GRAPH_VERSION = 1  # raise it when the graph's inputs, outputs or answers change
+EXPORTED_GRAPH = Path(f"onelook-{GRAPH_VERSION}", "model.xml")  # within an OpenVINO folder
+OUTWARD = np.array([-1, -1, 1, 1], np.float32)  # the direction of left, top, right and bottom
 
 
 class SparseBackend:
@@ -20,32 +34,102 @@ class SparseBackend:
     batch = 1
 
     def __init__(self, session: Session, metadata: Metadata) -> None:
-        self._session, self.metadata = session, metadata
-        self.name, self.workers = session.name, session.workers
-        self._moments = np.array([(1, distance) for distance in range(16)], np.float32)
+        self.name = session.name
+        self.workers = session.workers
+        self.metadata = metadata
+        self._session = session
+        self._level_strides = np.array(metadata.strides)
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
-        return [
-            self._decode(self._session.run(sparse_inputs(image, conf), bulk), image.shape[1])
-            for image in images
-        ]
+        return [self._run(image, conf, bulk) for image in images]
 
-    def _decode(self, outputs: list[Array], width: int) -> Candidates:
-        cells, box_logits, class_logits = (np.concatenate(outputs[start::3]) for start in range(3))
-        strides = np.repeat(self.metadata.strides, [len(level) for level in outputs[0::3]])
-        rows, columns = np.divmod(cells, width // strides)
-        reg_max = len(self._moments)
-        moments = (
-            np.exp(box_logits.clip(-80, 80)).reshape(-1, reg_max) @ self._moments
-        )  # softmax, not yet normalised
-        xyxy = (moments[:, 1] / moments[:, 0]).reshape(-1, 4) * OUTWARD + 0.5
-        xyxy[:, 0::2] += columns[:, None]
-        xyxy[:, 1::2] += rows[:, None]
-        xyxy *= strides[:, None]
-        return Candidates(xyxy, 1 / (1 + np.exp(-class_logits.clip(-80, 80))))
+    def _run(self, image: Array, conf: float, bulk: bool) -> Candidates:
+        outputs = self._session.run(sparse_inputs(image, conf), bulk)
+        # Each level has three outputs, with a row for each anchor that passed.
+        cells_by_level = outputs[0::3]
+        box_logits = np.concatenate(outputs[1::3])
+        class_logits = np.concatenate(outputs[2::3])
+
+        strides = self._level_strides.repeat([len(cells) for cells in cells_by_level])
+        rows, columns = np.divmod(np.concatenate(cells_by_level), image.shape[1] // strides)
+        return Candidates(decode_boxes(box_logits, columns, rows, strides), _sigmoid(class_logits))
 
 
 def sparse_inputs(image: Array, conf: float) -> list[Array]:
-    # A little low, because the graph may compare in bfloat16. Suppression applies the exact threshold.
-    logit = math.log(max(conf, 1e-30) / max(1 - conf, 1e-9))
-    return [image[None], np.array([logit - 0.01 * abs(logit) - 0.01], np.float32)]
+    """Make the graph's inputs: the image as a batch of one, and `conf` as a logit."""
+    logit = math.log(conf / max(1 - conf, 1e-9)) if conf > 0 else -1e30
+    # A little low, because the graph may compare in bfloat16. NMS applies the exact threshold.
+    threshold = logit - 0.01 * abs(logit) - 0.01
+    return [image[None], np.array([threshold], np.float32)]
+
+
+def decode_boxes(box_logits: Array, columns: Array, rows: Array, strides: Array) -> Array:
+    """Turn box logits (K, 4R) and their anchors' cells (K,) into boxes (K, 4), in pixels.
+
+    This is the NumPy twin of `models.head.decode_boxes`. It is not in the graph, where it might
+    run in bfloat16.
+    """
+    reg_max = box_logits.shape[1] // 4
+    logits = box_logits.reshape(-1, reg_max).T.copy()  # (R, 4K): NumPy reduces long rows faster
+    weights = np.exp(logits - logits.max(axis=0))  # a softmax, not yet normalised
+    distances = np.arange(reg_max, dtype=np.float32) @ weights / weights.sum(axis=0)
+    xyxy = 0.5 + distances.reshape(-1, 4) * OUTWARD  # from the cell's corner, in strides
+    xyxy[:, 0::2] += columns[:, None]
+    xyxy[:, 1::2] += rows[:, None]
+    xyxy *= strides[:, None]
+    return xyxy
+
+
+def _sigmoid(logits: Array) -> Array:
+    with np.errstate(over="ignore"):  # an overflow gives 0, which is right
+        return 1 / (1 + np.exp(-logits))
+
+
+def read_weights(path: Path) -> tuple[GraphSource, Metadata]:
+    """Read a weight file. It is converted only if the cache lacks something that is needed."""
+    content = read_bytes(path, limits.CHECKPOINT_BYTES)
+    key = f"{cache.digest(content)} {__version__} {GRAPH_VERSION}"
+
+    @functools.cache
+    def convert() -> tuple[bytes, Metadata]:
+        from onelook.backends.to_onnx.sparse_graph import build_sparse_graph
+
+        model = _load_model_from(content, path)
+        graph = build_sparse_graph(model)
+        cache.store(f"{key} graph", graph)
+        cache.store(f"{key} metadata", _metadata_to_json(model.spec))
+        return graph, model.spec
+
+    def load_graph() -> SerialisedGraph:
+        graph = cache.load(f"{key} graph")
+        if not graph:
+            graph, _ = convert()
+        return SerialisedGraph(graph)
+
+    if entry := cache.load(f"{key} metadata"):
+        metadata = _metadata_from_json(entry)
+    else:
+        _, metadata = convert()
+    return GraphSource(key, load_graph), metadata
+
+
+def _load_model_from(content: bytes, path: Path) -> "YOLOv8":
+    """Load the model that `path` held when `content` was read, through a private copy."""
+    from onelook.weights.files import load_model
+
+    with tempfile.TemporaryDirectory(prefix="onelook-") as folder:
+        copy = Path(folder, path.name)
+        copy.write_bytes(content)
+        try:
+            return load_model(copy)
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), str(path))) from error
+
+
+def _metadata_to_json(metadata: Metadata) -> bytes:
+    return json.dumps([metadata.names, metadata.imgsz, metadata.task, metadata.strides]).encode()
+
+
+def _metadata_from_json(entry: bytes) -> Metadata:
+    names, imgsz, task, strides = json.loads(entry)
+    return Metadata(tuple(names), imgsz, task, tuple(strides))

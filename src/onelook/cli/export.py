@@ -1,4 +1,4 @@
-"""`onelook export`."""
+"""`onelook export`: write a model as ONNX or OpenVINO."""
 
 from typing import Any
 
@@ -9,10 +9,7 @@ from onelook.export.exporter import export_model
 def run(**options: Any) -> None:
     export = export_model(**options)
     if export.ap is None:
-        print(printable(f"Wrote {export.path}. It gives the same answers as the model."))
+        verdict = "It gives the same answers as the model."
     else:
-        print(
-            printable(
-                f"Wrote {export.path}. AP: {export.ap:.4f} in INT8, {export.original_ap:.4f} for the original."
-            )
-        )
+        verdict = f"AP: {export.ap:.4f} in INT8, {export.original_ap:.4f} for the original."
+    print(printable(f"Wrote {export.path}. {verdict}"))

@@ -1,1 +1,1 @@
-"""Exports that are checked against the model they came from."""
+"""Write a model as ONNX or OpenVINO, and check the result against the model that it came from."""

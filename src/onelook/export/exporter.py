@@ -1,141 +1,145 @@
-"""Writes an export, and checks it against its source before it gets its name."""
+"""Write an export under a hidden name, check it, and only then give it its own."""
 
 import os
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from onelook.backends.runtimes import import_nncf
-from onelook.backends.sparse_graph import sparse_graph
+from onelook.backends.to_onnx.sparse_graph import build_sparse_graph
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.load import Data, load_dataset
 from onelook.errors import InputError, require
-from onelook.export.onnx_graph import standard_graph
-from onelook.export.openvino import write_openvino
+from onelook.export.int8 import read_calibration_images
+from onelook.export.onnx_graph import build_standard_graph
+from onelook.export.openvino import STANDARD_GRAPH, write_openvino
 from onelook.export.settings import ExportSettings
 from onelook.export.verify import require_same_answers
 from onelook.inference.detector import Detector
-from onelook.io.images import read_for_size
-from onelook.io.writing import make_output_folder, unused_name
+from onelook.io.writing import make_output_folder, publish, publish_numbered
 from onelook.models.yolov8 import YOLOv8
-from onelook.options import build, refuse_unknown
-from onelook.structures.boxes import Array
-from onelook.structures.letterbox import Letterbox, round_up
-from onelook.weights.files import load_model
+from onelook.options import PathLike, build, refuse_unknown, takes_fields_of
+from onelook.structures.letterbox import round_up
+from onelook.weights.files import load_model, save_model
 from onelook.weights.hub import PUBLISHED, find_weights
 
-CALIBRATION_IMAGES = 200
+# INT8 may lose this share of the original's AP, and a little more, which is noise at a low AP.
+MAX_AP_LOSS = 0.2
+AP_NOISE = 0.01
+
+
+@dataclass(frozen=True)
+class ExportArguments(ExportSettings):
+    """The parameters of `export_model`."""
+
+    model: PathLike
+    out: PathLike | None = None
+    _: KW_ONLY
+    int8: Data | None = None
 
 
 @dataclass(frozen=True)
 class Export:
+    """What `export_model` wrote."""
+
     path: Path
-    ap: float | None = None  # of an INT8 export, on its data's val split
+    ap: float | None = None  # of an INT8 export, on its data set's val split
     original_ap: float | None = None
 
 
+@takes_fields_of(ExportArguments)
 def export_model(
-    model: str | os.PathLike[str],
-    out: str | os.PathLike[str] | None = None,
-    *,
-    int8: Data | None = None,
-    **options: Any,
+    model: PathLike, out: PathLike | None = None, *, int8: Data | None = None, **options: object
 ) -> Export:
-    """`options` are the fields of `ExportSettings`. `int8` is the data set to calibrate on."""
-    refuse_unknown(options, ExportSettings)
-    settings = build(ExportSettings, options)
-    require(
-        not int8 or settings.format == "openvino",
-        "INT8 is for the openvino format. Add --format openvino.",
-    )
-    require(
-        not (int8 and settings.nms),
-        "INT8 and nms cannot be combined: its AP could not be measured.",
-    )
-    weights = find_weights(model)
-    path = _destination(Path(weights.name) if model in PUBLISHED else weights, out, settings.format)
-    source = load_model(weights)
-    source.spec = replace(source.spec, imgsz=settings.imgsz or source.spec.imgsz)
-    side = round_up(source.spec.imgsz)
-    size = (side, side) if settings.static else None
+    """Write a weight file as ONNX or OpenVINO, if the result gives the same answers.
 
-    with tempfile.TemporaryDirectory(
-        dir=make_output_folder(path.parent), prefix=".export"
-    ) as scratch:
-        dataset = load_dataset(int8) if int8 and import_nncf() else None
-        draft = Path(scratch, path.name)
+    `out` defaults to a free name beside the model. `int8` is a data set to calibrate INT8 on.
+    """
+    refuse_unknown(options, ExportArguments)
+    settings = build(ExportSettings, options)
+    if int8:
+        is_openvino = settings.format == "openvino"
+        require(is_openvino, "INT8 is for the openvino format. Add --format openvino.")
+        require(not settings.nms, "INT8 and nms cannot be combined: its AP could not be measured.")
+        import_nncf()  # a missing package is reported before any work is done
+
+    weights = find_weights(model)
+    beside = Path(weights.name) if model in PUBLISHED else weights  # never in the hub's cache
+    path = _destination(beside, out, settings.format)
+    network = load_model(weights)
+    network.spec = replace(network.spec, imgsz=settings.imgsz or network.spec.imgsz)
+    dataset = load_dataset(int8) if int8 else None
+
+    folder = make_output_folder(path.parent)
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as scratch:
+        draft = Path(scratch, "draft.onnx" if settings.format == "onnx" else "draft")
         try:
-            forms = _write(draft, source, settings, size, dataset)
+            export = _write_and_check(draft, network, settings, dataset)
         except OSError as error:
             raise InputError(f"{path}: cannot write it ({error.strerror}).") from error
-        if dataset:
-            export = Export(path, *_measure_int8(forms, weights, source.spec.imgsz, dataset))
+        if out:
+            publish(draft, path)
         else:
-            export = Export(path)
-            for form in forms:
-                require_same_answers(form, source, settings, size)
-        if path.is_dir():  # and empty
-            path.rmdir()
-        draft.rename(path)
-    return export
+            path = publish_numbered(draft, path)
+    return replace(export, path=path)
 
 
-def _write(
-    path: Path,
-    source: YOLOv8,
-    settings: ExportSettings,
-    size: tuple[int, int] | None,
-    int8: Dataset | None,
-) -> list[Path]:
-    """Returns the forms in which it can be opened: as onelook runs it, and as other programs do."""
-    graph = standard_graph(source, size, (settings.conf, settings.iou) if settings.nms else None)
-    if settings.format == "onnx":
-        path.write_bytes(graph)
-        return [path]
-    sparse = None if settings.static or settings.nms else sparse_graph(source)
-    calibration = _calibration_images(int8, source.spec.imgsz, size) if int8 else []
-    write_openvino(path, graph, sparse, source.spec, calibration)
-    return [path, path / "model.xml"]
+def _destination(weights: Path, out: PathLike | None, format: str) -> Path:
+    """Choose the export's name. A name that the user gave must be free."""
+    suffix = ".onnx" if format == "onnx" else "_openvino_model"
+    default = weights.with_name(weights.stem + suffix)
+    if not out:
+        return default
 
-
-def _measure_int8(
-    forms: list[Path], weights: Path, imgsz: int, dataset: Dataset
-) -> tuple[float, float]:
-    """The AP of the worse form, and the original's."""
-    original = Detector(weights, device="cpu", imgsz=imgsz).evaluate(dataset).ap
-    ap = min(Detector(form).evaluate(dataset).ap for form in forms)
-    require(
-        ap >= 0.8 * original - 0.01,
-        f"INT8 takes AP from {original:.3f} to {ap:.3f}, so nothing was saved. Export without it.",
-    )
-    return ap, original
-
-
-def _destination(weights: Path, out: str | os.PathLike[str] | None, format: str) -> Path:
-    default = (
-        weights.with_suffix(".onnx")
-        if format == "onnx"
-        else weights.with_name(f"{weights.stem}_openvino_model")
-    )
-    path = Path(out).expanduser() if out else unused_name(default)
+    path = Path(out).expanduser()
     if format == "onnx":
-        path = path / default.name if path.is_dir() else path
+        if path.is_dir():
+            path = path / default.name
         require(path.suffix == ".onnx", f"{path}: the name of an ONNX file must end in .onnx.")
-    is_free = not path.exists() or (
-        format == "openvino" and path.is_dir() and not any(path.iterdir())
+    can_fill = format == "openvino" and path.is_dir() and not any(path.iterdir())
+    require(
+        can_fill or not os.path.lexists(path),
+        f"{path} exists already. Remove it, or choose another name.",
     )
-    require(is_free, f"{path} exists already. Remove it, or choose another name.")
     return path
 
 
-def _calibration_images(dataset: Dataset, imgsz: int, size: tuple[int, int] | None) -> list[Array]:
-    samples = dataset.splits.get("train") or dataset.split("all")
-    chosen = np.random.default_rng(0).permutation(len(samples))[:CALIBRATION_IMAGES]
-    images = (read_for_size(samples[index].path, imgsz) for index in chosen)
-    return [
-        Letterbox.plan(header.width, header.height, imgsz, size).apply(pixels)
-        for pixels, header in images
-    ]
+def _write_and_check(
+    path: Path, model: YOLOv8, settings: ExportSettings, dataset: Dataset | None
+) -> Export:
+    """Write the export, in INT8 if there is a `dataset`, and raise if it is not good enough."""
+    imgsz = model.spec.imgsz
+    side = round_up(imgsz, model.spec.max_stride)
+    fixed_size = (side, side) if settings.static else None
+    graph = build_standard_graph(model, settings, fixed_size)
+
+    if settings.format == "onnx":
+        path.write_bytes(graph)
+        forms = [path]
+    else:
+        has_sparse_form = not settings.static and not settings.nms
+        sparse_graph = build_sparse_graph(model) if has_sparse_form else None
+        images = read_calibration_images(dataset, imgsz, fixed_size) if dataset else []
+        write_openvino(path, graph, sparse_graph, model.spec, images)
+        forms = [path / STANDARD_GRAPH]  # as other programs open it
+        if has_sparse_form:
+            forms.append(path)  # as onelook opens it
+
+    if dataset:
+        return _measure_int8(path, forms, model, dataset)
+    require_same_answers(forms, model, settings, fixed_size)
+    return Export(path)
+
+
+def _measure_int8(path: Path, forms: list[Path], model: YOLOv8, dataset: Dataset) -> Export:
+    """Compare the AP of the export's worse form with the model's, and raise if much is lost."""
+    original = path.with_name("original.safetensors")  # the user's file may have changed by now
+    save_model(model, original)
+    original_ap = Detector(original, device="cpu").evaluate(dataset).ap
+    ap = min(Detector(form).evaluate(dataset).ap for form in forms)
+    require(
+        original_ap - ap <= MAX_AP_LOSS * original_ap + AP_NOISE,
+        f"INT8 takes AP from {original_ap:.3f} to {ap:.3f}, so nothing was saved. "
+        "Export without it.",
+    )
+    return Export(path, ap, original_ap)

@@ -1,103 +1,127 @@
-"""The graph that exports hold, with the inputs and outputs that YOLOv8 deployments expect."""
+"""The graph that exports hold, with the input and output that YOLOv8 deployments expect."""
+
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+from torch import Tensor, nn
 
-from onelook.backends.onnx_builder import Graph
-from onelook.models.head import make_anchors
+from onelook.backends.to_onnx.graph import Graph, Value
+from onelook.backends.to_onnx.tracing import trace
+from onelook.export.settings import ExportSettings
+from onelook.models.head import Anchors, decode_boxes, make_anchors
 from onelook.models.yolov8 import YOLOv8
 
+NO_CAP = 2**31 - 1  # as the number of boxes that NMS may keep
 
-def standard_graph(
-    model: YOLOv8, size: tuple[int, int] | None = None, nms: tuple[float, float] | None = None
+
+def build_standard_graph(
+    model: YOLOv8, settings: ExportSettings, fixed_size: tuple[int, int] | None
 ) -> bytes:
-    """`images` (B, 3, H, W) in 0..1 -> `output0` (B, 4 + C, A): centre x, centre y, width, height, then scores.
+    """Convert a model to ONNX. `fixed_size` fixes (width, height), and the batch at 1.
 
-    `size` fixes (width, height), and the batch at 1. With `nms`, a (conf, iou) pair, the output is
-    `detections` (N, 7) instead: image index, x1, y1, x2, y2, score, class id.
+    The input is `images` (B, 3, H, W) in 0..1. The output is `output0` (B, 4 + C, A): centre x,
+    centre y, width, height, then the scores. With NMS it is `detections` (N, 7) instead: the
+    image's index, x1, y1, x2, y2, score, class id.
     """
-    graph, network, classes = Graph(), model.fused(), len(model.spec.names)
-    images = graph.input(
-        "images", np.float32, (1, 3, size[1], size[0]) if size else ("batch", 3, "height", "width")
-    )
-    levels = graph.module(network.neck, *graph.module(network.backbone, images))
+    spec = model.spec
+    model = model.fused()
+    graph = Graph()
+    batch = 1 if fixed_size else "batch"
+    width, height = fixed_size or ("width", "height")
+    images = graph.input("images", np.float32, (batch, 3, height, width))
 
-    def per_anchor(branches: list, channels: int) -> str:
-        maps = [graph.module(branch, level) for branch, level in zip(branches, levels, strict=True)]
-        return graph.op(
-            "Concat", *(graph.op("Reshape", logits, [0, channels, -1]) for logits in maps), axis=2
-        )
+    features = trace(graph, model.backbone, images)
+    levels = trace(graph, model.neck, *features)
+    class_logits = _per_anchor(graph, model.head.cls, levels, spec.num_classes)
+    scores = graph.op("Sigmoid", class_logits)  # (B, C, A)
 
-    scores = graph.op("Sigmoid", per_anchor(list(network.head.cls), classes))
-    bins = graph.op(
-        "Reshape",
-        per_anchor(list(network.head.box), 4 * model.spec.reg_max),
-        [0, 4, model.spec.reg_max, -1],
-    )
-    shares = graph.op("Softmax", graph.op("Transpose", bins, perm=[0, 2, 1, 3]), axis=1)
-    expectation = graph.op(
-        "Conv",
-        shares,
-        np.arange(float(model.spec.reg_max)).reshape(1, -1, 1, 1),
-        kernel_shape=[1, 1],
-    )
-    if size:
-        points, strides = (
-            tensor.T[None] for tensor in make_anchors(size[1], size[0], model.spec.strides)
-        )
+    anchors: Sequence[Tensor | Value]
+    num_anchors: int | str
+    if fixed_size:
+        anchors = make_anchors(fixed_size[1], fixed_size[0], spec.strides)
+        num_anchors = len(anchors.points)
     else:
-        points, strides = _anchors(graph, levels, model.spec.strides)  # type: ignore[assignment]
-    before, after = graph.ops(
-        2, "Split", graph.op("Mul", graph.op("Reshape", expectation, [0, 4, -1]), strides), axis=1
-    )
-    low, high = graph.op("Sub", points, before), graph.op("Add", points, after)
+        anchors = _make_anchors_at_run_time(graph, levels, spec.strides)
+        num_anchors = "anchors"
+    box_logits = _per_anchor(graph, model.head.box, levels, 4 * spec.reg_max)
+    box_logits = graph.op("Transpose", box_logits, perm=[0, 2, 1])
+    box_logits = replace(box_logits, shape=(batch, num_anchors, 4 * spec.reg_max))
+    xyxy = trace(graph, _decode_boxes, box_logits, *anchors)  # (B, A, 4)
 
-    if nms:
-        rows = _suppress(graph, graph.op("Concat", low, high, axis=1), scores, *nms)
-        graph.output("detections", rows, np.float32, ("detections", 7))
+    if settings.nms:
+        detections = _nms(graph, xyxy, scores, spec.num_classes, settings)
+        graph.output("detections", detections, np.float32, ("detections", 7))
     else:
-        centres = graph.op("Mul", graph.op("Add", low, high), 0.5)
-        output = graph.op("Concat", centres, graph.op("Add", before, after), scores, axis=1)
-        shape = (1, 4 + classes, points.shape[2]) if size else ("batch", 4 + classes, "anchors")
-        graph.output("output0", output, np.float32, shape)
-    return graph.serialise(model.spec.to_strings())
+        output = _raw_output(graph, xyxy, scores)
+        graph.output("output0", output, np.float32, (batch, 4 + spec.num_classes, num_anchors))
+    return graph.serialise(spec.to_strings())
 
 
-def _anchors(graph: Graph, levels: list[str], level_strides: tuple[int, ...]) -> tuple[str, str]:
-    """`make_anchors` for a size that is known only at run time: points (1, 2, A) and strides (1, 1, A)."""
-    grids = []
+def _per_anchor(
+    graph: Graph, branches: nn.ModuleList, levels: Sequence[Value], channels: int
+) -> Value:
+    """Run each level's branch, and list the cells row by row, P3 first: (B, channels, A)."""
+    maps = [trace(graph, branch, level) for branch, level in zip(branches, levels, strict=True)]
+    flat_maps = [graph.op("Reshape", logits, [0, channels, -1]) for logits in maps]
+    return graph.op("Concat", *flat_maps, axis=2)
+
+
+def _decode_boxes(box_logits: Tensor, points: Tensor, strides: Tensor) -> Tensor:
+    """Call the model's own decoding. A traced function takes tensors only."""
+    return decode_boxes(box_logits, Anchors(points, strides))
+
+
+def _make_anchors_at_run_time(
+    graph: Graph, levels: Sequence[Value], level_strides: Sequence[int]
+) -> tuple[Value, Value]:
+    """Do what `make_anchors` does, for any input size: points (A, 2) and strides (A, 1).
+
+    This counts in whole numbers until the end, because runtimes may use half precision for floats.
+    """
+    points = []
+    strides = []
     for level, stride in zip(levels, level_strides, strict=True):
         shape = graph.op("Shape", level)
-        height, width = graph.op("Gather", shape, 2), graph.op("Gather", shape, 3)
-        cell = graph.op("Range", 0, graph.op("Mul", height, width), 1)
-        row = graph.op("Div", cell, width)
-        column = graph.op("Sub", cell, graph.op("Mul", row, width))
-        # Whole numbers until the end: engines may run floats at half precision.
-        rows = [
-            graph.op("Reshape", part, [1, 1, -1])
-            for part in (column, row, graph.op("Sub", cell, cell))
-        ]
-        scaled = graph.op("Mul", graph.op("Concat", *rows, axis=1), stride)
-        grids.append(graph.op("Add", scaled, [[[stride // 2], [stride // 2], [stride]]]))
-    points, strides = graph.ops(
-        2, "Split", graph.cast(graph.op("Concat", *grids, axis=2), np.float32), [2, 1], axis=1
-    )
-    return points, strides
+        height = graph.op("Gather", shape, 2)
+        width = graph.op("Gather", shape, 3)
+        cells = graph.op("Range", 0, graph.op("Mul", height, width), 1)
+        cells = graph.op("Reshape", cells, [-1, 1])
+        rows = graph.op("Div", cells, width)
+        columns = graph.op("Sub", cells, graph.op("Mul", rows, width))
+        corners = graph.op("Mul", graph.op("Concat", columns, rows, axis=1), stride)
+        points.append(graph.op("Add", corners, stride // 2))
+        zeros = graph.op("Sub", cells, cells)
+        strides.append(graph.op("Add", zeros, stride))
+    all_points = graph.op("Concat", *points, axis=0)
+    all_strides = graph.op("Concat", *strides, axis=0)
+    return graph.cast(all_points, np.float32), graph.cast(all_strides, np.float32)
 
 
-def _suppress(graph: Graph, xyxy: str, scores: str, conf: float, iou: float) -> str:
-    """(B, 4, A) and (B, C, A) -> (N, 7). As in prediction, each anchor offers only its best class."""
-    xyxy = graph.op("Transpose", xyxy, perm=[0, 2, 1])
-    is_best = graph.op("Equal", scores, graph.op("ReduceMax", scores, axes=[1]))
+def _raw_output(graph: Graph, xyxy: Value, scores: Value) -> Value:
+    """Join boxes (B, A, 4) and scores (B, C, A) as (B, 4 + C, A), with centres and sizes."""
+    coordinates = graph.op("Transpose", xyxy, perm=[0, 2, 1])
+    top_left, bottom_right = graph.split(coordinates, 2, axis=1)
+    centres = graph.op("Mul", graph.op("Add", top_left, bottom_right), 0.5)
+    sizes = graph.op("Sub", bottom_right, top_left)
+    return graph.op("Concat", centres, sizes, scores, axis=1)
+
+
+def _nms(
+    graph: Graph, xyxy: Value, scores: Value, num_classes: int, settings: ExportSettings
+) -> Value:
+    """Turn boxes (B, A, 4) and scores (B, C, A) into detections (N, 7).
+
+    As in prediction, each anchor offers only its best class.
+    """
+    best_class = graph.op("ArgMax", scores, axis=1)  # (B, 1, A)
+    is_best = graph.op("Equal", best_class, np.arange(num_classes).reshape(1, -1, 1))
     offered = graph.op("Mul", scores, graph.cast(is_best, np.float32))
-    kept = graph.op(
-        "NonMaxSuppression", xyxy, offered, [2**31 - 1], [iou], [conf]
-    )  # (N, 3): image, class, anchor
+    # Each row is an image's index, a class id and an anchor.
+    kept = graph.op("NonMaxSuppression", xyxy, offered, [NO_CAP], [settings.iou], [settings.conf])
 
-    def columns(*indices: int) -> str:
-        return graph.op("Gather", kept, indices, axis=1)
-
-    score = graph.op("Unsqueeze", graph.op("GatherND", scores, kept), [1])
-    image, class_id = (graph.cast(columns(index), np.float32) for index in (0, 1))
-    return graph.op(
-        "Concat", image, graph.op("GatherND", xyxy, columns(0, 2)), score, class_id, axis=1
-    )
+    image_index = graph.cast(graph.op("Gather", kept, [0], axis=1), np.float32)
+    class_ids = graph.cast(graph.op("Gather", kept, [1], axis=1), np.float32)
+    kept_xyxy = graph.op("GatherND", xyxy, graph.op("Gather", kept, [0, 2], axis=1))
+    kept_scores = graph.op("Unsqueeze", graph.op("GatherND", scores, kept), [1])
+    return graph.op("Concat", image_index, kept_xyxy, kept_scores, class_ids, axis=1)

@@ -7,7 +7,7 @@ from onelook.io import limits
 from onelook.options import option
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ExportSettings:
     format: Literal["onnx", "openvino"] = option(
         "onnx", "a single ONNX file, or an OpenVINO folder"
@@ -18,7 +18,7 @@ class ExportSettings:
     static: bool = option(
         False, "fix the input at one image of imgsz x imgsz, for readers that need it"
     )
-    nms: bool = option(False, "put suppression inside the model")
+    nms: bool = option(False, "put NMS inside the model")
     conf: float = option(0.25, "with nms: lowest score to report", 0, 1)
     iou: float = option(
         0.7, "with nms: a box that overlaps a better one by more than this is dropped", 0, 1

@@ -1,57 +1,115 @@
-"""Runs an export beside the model that it came from."""
+"""Check that an export gives the answers of the model that it came from."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 
 from onelook.backends.choose import open_backend
-from onelook.backends.protocol import Candidates
-from onelook.backends.pytorch import TorchBackend
+from onelook.backends.exported import standard_input
 from onelook.errors import require
 from onelook.export.settings import ExportSettings
 from onelook.inference.nms import NmsSettings, non_max_suppression
+from onelook.models.head import HeadOutput, decode_boxes
 from onelook.models.yolov8 import YOLOv8
-from onelook.structures.boxes import iou
+from onelook.structures import boxes
+from onelook.structures.boxes import Array
+from onelook.structures.candidates import Candidates
+
+TEST_SIZES = [(320, 192), (128, 256)]  # for an export that takes any size
+EVERY_ANCHOR = -1.0  # as `conf`
+BOX_TOLERANCE = 0.25  # pixels
+SCORE_TOLERANCE = 2e-3
+LOGIT_ROUNDING = 1e-5  # float32's error after all the layers, as a share of the largest logit
+
+
+class Expected(NamedTuple):
+    """A model's answer for every anchor, and how far rounding alone can move each number."""
+
+    candidates: Candidates
+    box_rounding: Array  # (A, 4)
+    score_rounding: Array  # (A, C)
 
 
 def require_same_answers(
-    path: Path, source: YOLOv8, settings: ExportSettings, size: tuple[int, int] | None
+    paths: list[Path], model: YOLOv8, settings: ExportSettings, fixed_size: tuple[int, int] | None
 ) -> None:
-    """In float32, on blotches of two shapes, or of the one `size` that a static export takes."""
-    engine, reference = (
-        open_backend(path, "cpu", "openvino", True),
-        TorchBackend(source, torch.device("cpu")),
-    )
-    noise = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
-    for shape in [size] if size else [(320, 192), (128, 256)]:
-        image = cv2.resize(noise, shape, interpolation=cv2.INTER_CUBIC)[None]
-        found, wanted = engine(image, 0.0)[0], reference(image, 0.0)[0]
-        if settings.nms:
-            rules = NmsSettings(settings.conf, settings.iou)
-            agrees = _covers(found, wanted, rules) and _covers(wanted, found, rules)
-        else:
-            agrees = _same_anchors(found, wanted)
-        require(
-            agrees,
-            "The export does not give the model's answers, so nothing was saved. Please report this.",
-        )
+    """Run each form of an export beside the model, in float32, on images of coloured blotches."""
+    model = model.fused()
+    backends = [open_backend(path, "cpu", "openvino", full_precision=True) for path in paths]
+    blotches = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
+    for size in [fixed_size] if fixed_size else TEST_SIZES:
+        image = cv2.resize(blotches, size, interpolation=cv2.INTER_CUBIC)
+        expected = _run_model(model, image)
+        for backend in backends:
+            (found,) = backend(image[None], EVERY_ANCHOR)
+            if settings.nms:
+                agrees = _same_detections(found, expected, NmsSettings(settings.conf, settings.iou))
+            else:
+                agrees = _same_anchors(found, expected)
+            require(
+                agrees,
+                "The export does not give the model's answers, so nothing was saved. "
+                "Please report this.",
+            )
 
 
-def _same_anchors(found: Candidates, wanted: Candidates) -> bool:
-    return (
-        found.scores.shape == wanted.scores.shape
-        and np.allclose(found.scores, wanted.scores, atol=2e-3)
-        and np.allclose(found.xyxy, wanted.xyxy, atol=0.25)
-    )
+@torch.inference_mode()
+def _run_model(model: YOLOv8, image: Array) -> Expected:
+    """Run the model, and bound the effect of rounding by nudging its logits either way.
+
+    For a trained model that effect is next to nothing. A barely trained one can have logits in the
+    millions, and then rounding decides between two bins that nearly tie.
+    """
+    images = torch.from_numpy(standard_input(image)).contiguous(memory_format=torch.channels_last)
+    output: HeadOutput = model(images)
+    box_logits = output.box_logits[0]
+    class_logits = output.class_logits[0]
+
+    # A slope across each side's bins moves its distance one way, whichever bins are likely.
+    bins = torch.arange(model.spec.reg_max).repeat(4)
+    slope = LOGIT_ROUNDING * box_logits.abs().max() * bins
+    largest_boxes = decode_boxes(box_logits + slope, output.anchors)
+    smallest_boxes = decode_boxes(box_logits - slope, output.anchors)
+    shift = LOGIT_ROUNDING * class_logits.abs().max()
+    score_rounding = (class_logits + shift).sigmoid() - (class_logits - shift).sigmoid()
+
+    candidates = Candidates(output.boxes()[0].numpy(), output.scores()[0].numpy())
+    box_rounding = (largest_boxes - smallest_boxes).abs()
+    return Expected(candidates, box_rounding.numpy(), score_rounding.numpy())
 
 
-def _covers(one: Candidates, other: Candidates, rules: NmsSettings) -> bool:
-    """Whether `one` has every object of `other`. Rounding may tip those at a threshold, so both get some slack."""
-    kept = non_max_suppression(other, rules)
-    overlaps = iou(
-        other.xyxy[kept.anchors[kept.scores > rules.conf + 0.01]],
-        one.xyxy[non_max_suppression(one, rules).anchors],
-    )
-    return bool((overlaps.max(axis=1, initial=0) > rules.iou - 0.01).all())
+def _same_anchors(found: Candidates, expected: Expected) -> bool:
+    if found.scores.shape != expected.candidates.scores.shape:
+        return False
+    box_errors = np.abs(found.xyxy - expected.candidates.xyxy)
+    score_errors = np.abs(found.scores - expected.candidates.scores)
+    boxes_agree = (box_errors <= BOX_TOLERANCE + expected.box_rounding).all()
+    scores_agree = (score_errors <= SCORE_TOLERANCE + expected.score_rounding).all()
+    return bool(boxes_agree and scores_agree)
+
+
+def _same_detections(found: Candidates, expected: Expected, settings: NmsSettings) -> bool:
+    """Tell whether each side has the other's objects, apart from those that rounding decides."""
+    has_unstable_box = expected.box_rounding.max(axis=1) > BOX_TOLERANCE
+    has_unstable_score = expected.score_rounding.max(axis=1) > SCORE_TOLERANCE
+    allowed = np.count_nonzero(has_unstable_box | has_unstable_score)
+    missing = _count_unmatched(expected.candidates, found, settings)
+    extra = _count_unmatched(found, expected.candidates, settings)
+    return bool(max(missing, extra) <= allowed)
+
+
+def _count_unmatched(one: Candidates, other: Candidates, settings: NmsSettings) -> int:
+    """Count the detections of `one` that no detection of `other` is, or would suppress.
+
+    NMS may keep either of two boxes whose scores tie, so an overlap is enough. Both thresholds get
+    some slack, and boxes too thin to overlap anything are left out.
+    """
+    kept = non_max_suppression(one, settings)
+    xyxy = one.xyxy[kept.anchors]
+    is_clear = (kept.scores > settings.conf + 0.01) & (boxes.sides(xyxy).min(axis=1) > 1)
+    other_xyxy = other.xyxy[non_max_suppression(other, settings).anchors]
+    best_iou = boxes.iou(xyxy[is_clear], other_xyxy).max(axis=1, initial=0)
+    return int(np.count_nonzero(best_iou < settings.iou - 0.01))

@@ -1,1 +1,1 @@
-"""Triton kernels. Each has a PyTorch twin in `model/blocks.py`, and is used only when asked for."""
+"""Triton kernels, used only when asked for. `models.blocks.Conv` is their PyTorch twin."""

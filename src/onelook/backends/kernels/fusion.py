@@ -1,6 +1,4 @@
-"""Puts the kernels into a network. Its modules keep their weights and names, and only change their class."""
-
-from collections.abc import Callable
+"""Put the kernels into a model. Its modules keep their weights and names, and change class."""
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +9,23 @@ from onelook.backends.kernels.norm import norm_silu
 from onelook.models.blocks import Bottleneck, Conv
 
 
+def fuse_for_training(model: nn.Module) -> None:
+    """Run each batch norm and the SiLU after it as one kernel."""
+    for module in model.modules():
+        if isinstance(module, Conv) and module.activation:
+            module.__class__ = TrainingConv
+
+
+def fuse_for_prediction(model: nn.Module) -> None:
+    """Run each convolution, its SiLU and its shortcut as one kernel. Batch norm must be fused."""
+    for module in model.modules():
+        if isinstance(module, Conv) and module.activation:
+            module.__class__ = PredictingConv
+            vars(module)["kernel_is_faster"] = {}
+        elif isinstance(module, Bottleneck):
+            module.__class__ = PredictingBottleneck
+
+
 class TrainingConv(Conv):
     def forward(self, x: Tensor) -> Tensor:
         if self.training and isinstance(self.norm, nn.BatchNorm2d):
@@ -19,44 +34,33 @@ class TrainingConv(Conv):
 
 
 class PredictingConv(Conv):
-    """Batch norm is folded. The first input of each shape times the kernel against cuDNN, and the faster stays."""
+    """Times the kernel against cuDNN on the first input of each shape, and keeps the faster."""
 
-    kernel_wins: dict[tuple[int, ...], bool]
+    kernel_is_faster: dict[tuple[int, ...], bool]
 
     def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        def kernel() -> Tensor:
-            assert self.conv.bias is not None
-            return conv_silu(x, self.conv.weight, self.conv.bias, self.conv.stride[0], shortcut)
+        if not x.is_cuda:  # Triton's interpreter, which is there to test the kernel
+            return self._with_kernel(x, shortcut)
+        if x.shape not in self.kernel_is_faster:
+            kernel_time = do_bench_cudagraph(lambda: self._with_kernel(x, shortcut), rep=1)
+            cudnn_time = do_bench_cudagraph(lambda: self._with_cudnn(x, shortcut), rep=1)
+            self.kernel_is_faster[x.shape] = kernel_time < cudnn_time
+        if self.kernel_is_faster[x.shape]:
+            return self._with_kernel(x, shortcut)
+        return self._with_cudnn(x, shortcut)
 
-        def library() -> Tensor:
-            return F.silu(self.conv(x)) if shortcut is None else F.silu(self.conv(x)) + shortcut
+    def _with_kernel(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
+        assert self.conv.bias is not None
+        return conv_silu(x, self.conv.weight, self.conv.bias, self.conv.stride[0], shortcut)
 
-        if (
-            x.shape not in self.kernel_wins
-        ):  # on a CPU this is Triton's interpreter, which is there to test the kernel
-            self.kernel_wins[x.shape] = not x.is_cuda or _time(kernel) < _time(library)
-        return kernel() if self.kernel_wins[x.shape] else library()
+    def _with_cudnn(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
+        y = F.silu(self.conv(x))
+        return y if shortcut is None else y + shortcut
 
 
 class PredictingBottleneck(Bottleneck):
+    """Leaves adding the shortcut to its second convolution."""
+
     def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x), x if self.shortcut else None)
-
-
-def fuse_for_training(network: nn.Module) -> None:
-    for module in network.modules():
-        if isinstance(module, Conv):
-            module.__class__ = TrainingConv
-
-
-def fuse_for_prediction(network: nn.Module) -> None:
-    for module in network.modules():
-        if isinstance(module, Conv):
-            module.__class__ = PredictingConv
-            module.kernel_wins = {}  # type: ignore[assignment]
-        elif isinstance(module, Bottleneck):
-            module.__class__ = PredictingBottleneck
-
-
-def _time(function: Callable[[], Tensor]) -> float:
-    return do_bench_cudagraph(function, rep=1)
+        shortcut = x if self.shortcut else None
+        return self.second(self.first(x), shortcut)

@@ -1,0 +1,1 @@
+"""Turn a PyTorch model into an ONNX graph, for the CPU backend and for exports."""
