@@ -5,6 +5,7 @@ import tempfile
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
+from onelook.backends.choose import open_backend
 from onelook.backends.runtimes import import_nncf
 from onelook.backends.to_onnx.sparse_graph import build_sparse_graph
 from onelook.datasets.dataset import Dataset
@@ -126,20 +127,24 @@ def _write_and_check(
             forms.append(path)  # as onelook opens it
 
     if dataset:
-        return _measure_int8(path, forms, model, dataset)
+        original = path.with_name("original.safetensors")  # the user's file may change meanwhile
+        save_model(model, original)
+        return Export(path, *_measure_int8(forms, original, dataset, fixed_size))
     require_same_answers(forms, model, settings, fixed_size)
     return Export(path)
 
 
-def _measure_int8(path: Path, forms: list[Path], model: YOLOv8, dataset: Dataset) -> Export:
-    """Compare the AP of the export's worse form with the model's, and raise if much is lost."""
-    original = path.with_name("original.safetensors")  # the user's file may have changed by now
-    save_model(model, original)
-    original_ap = Detector(original, device="cpu").evaluate(dataset).ap
+def _measure_int8(
+    forms: list[Path], original: Path, dataset: Dataset, fixed_size: tuple[int, int] | None
+) -> tuple[float, float]:
+    """Return the AP of the export's worse form and the original's, or raise if much is lost."""
+    backend = open_backend(original, "cpu", "openvino", full_precision=False)
+    backend.fixed_size = fixed_size  # padding alone can move the AP, so both get the same
+    original_ap = Detector(backend).evaluate(dataset).ap
     ap = min(Detector(form).evaluate(dataset).ap for form in forms)
     require(
         original_ap - ap <= MAX_AP_LOSS * original_ap + AP_NOISE,
         f"INT8 takes AP from {original_ap:.3f} to {ap:.3f}, so nothing was saved. "
         "Export without it.",
     )
-    return Export(path, ap, original_ap)
+    return ap, original_ap
