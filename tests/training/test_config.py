@@ -80,3 +80,18 @@ def test_a_copied_project_reads_its_own_data_and_a_moved_run_says_where(shapes, 
 def test_an_unknown_setting_in_a_file_is_named(shapes, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'epochs'"):
         onelook.train(shapes, config=write(tmp_path / "mine.yaml", "epoch: 3"))
+
+
+def test_the_learning_rate_follows_the_size_of_trained_weights():
+    small, large = (fill_in({}, JOB._replace(weight_rms=rms)) for rms in (0.015, 0.06))
+    assert large["lr"] == pytest.approx(4 * small["lr"], rel=0.01)
+    assert large["adam_lr"] == small["adam_lr"]
+    assert large["lr"] < fill_in({}, JOB)["lr"]
+
+
+def test_a_time_budget_gets_the_recipe_of_the_run_that_it_allows():
+    job = JOB._replace(train_images=448, val_images=127)
+    short = fill_in({"epochs": 5}, job)
+    timed = fill_in({"minutes": 1}, job._replace(affordable_images=5 * 448))
+    assert timed.pop("warmup_epochs") == pytest.approx(20 * short.pop("warmup_epochs"), rel=0.01)
+    assert timed == short != fill_in({}, job)

@@ -8,6 +8,7 @@ import torch
 from onelook.errors import require
 from onelook.models.spec import SCALES, ModelSpec, Scale
 from onelook.models.yolov8 import YOLOv8
+from onelook.training.flat_state import group_parameters
 from onelook.training.settings import TrainSettings
 from onelook.weights.files import load_model
 
@@ -47,3 +48,10 @@ def _from_scratch(settings: TrainSettings, names: Sequence[str]) -> YOLOv8:
         for branch in model.head.box:
             branch.get_parameter("logits.bias").data.copy_(falling.repeat(4))
     return model
+
+
+@torch.no_grad()
+def hidden_weight_rms(model: YOLOv8) -> float:
+    """Measure how large a model's weights are: the median RMS of its hidden convolutions."""
+    layers = group_parameters(model).hidden
+    return float(torch.stack([weight.square().mean().sqrt() for weight in layers]).median())

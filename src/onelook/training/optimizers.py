@@ -51,7 +51,7 @@ class Muon:
         # Both averages started at 0, and are corrected for that.
         momentum = self.state["momentum"][self._flat.not_hidden] / (1 - rates.momentum**steps)
         variance = self.state["variance"] / (1 - ADAM_BETA2**steps)
-        weights.addcmul_(momentum / (variance.sqrt() + 1e-8), -rates.lr)
+        weights.addcmul_(momentum / (variance.sqrt() + 1e-8), -rates.bias_lr)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:

@@ -15,10 +15,10 @@ from onelook.models.spec import SCALES
 from onelook.models.yolov8 import YOLOv8
 from onelook.options import build
 from onelook.structures.letterbox import round_up
+from onelook.training.capacity import device_memory, images_per_second, largest_batch
 from onelook.training.checkpoint import Checkpoint, load_checkpoint
 from onelook.training.config import Config
-from onelook.training.initial_model import initial_model
-from onelook.training.memory import device_memory, largest_batch
+from onelook.training.initial_model import hidden_weight_rms, initial_model
 from onelook.training.recipe import Job, fill_in
 from onelook.training.run import Run
 from onelook.training.settings import TrainSettings
@@ -66,7 +66,12 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
         devices=hardware.processes,
         largest_batch=largest_batch(model, imgsz, dtype, budget),
         memory_gb=memory / 1e9,
+        weight_rms=None if asked.model in SCALES else hidden_weight_rms(model),
     )
+    if asked.minutes:
+        rate = images_per_second(model, imgsz, dtype, hardware.device, min(8, job.largest_batch))
+        devices = 1 if hardware.device.type == "cpu" else hardware.processes  # those share cores
+        job = job._replace(affordable_images=60 * asked.minutes * rate * devices)
     from_recipe = fill_in(chosen, job)
     if asked.imgsz is None:
         from_recipe["imgsz"] = imgsz

@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from onelook.errors import require
-from onelook.models.spec import SCALES
 from onelook.options import build
 from onelook.training.settings import TrainSettings
 
-OF_THE_OPTIMIZER = ("lr", "momentum", "weight_decay")
+OF_THE_OPTIMIZER = ("lr", "adam_lr", "momentum", "weight_decay")
 
 
 class Job(NamedTuple):
@@ -20,18 +19,22 @@ class Job(NamedTuple):
     devices: int
     largest_batch: int  # that fits one device's memory
     memory_gb: float  # of one device
+    weight_rms: float | None = None  # of a trained model's hidden convolutions; None from scratch
+    affordable_images: float = math.inf  # that a time budget lets the run see
 
 
 def fill_in(chosen: Mapping[str, object], job: Job) -> dict[str, object]:
     """Return a value for each setting that the recipe governs and that is not in `chosen`."""
     asked = build(TrainSettings, chosen)
-    batch = asked.batch or _batch_size(asked, job)
+    # Under a time budget, the recipe is that of a run of the length which the budget allows.
+    epochs = min(asked.epochs, max(1.0, job.affordable_images / job.train_images))
+    batch = asked.batch or _batch_size(asked.recipe, epochs, job)
     require(
         batch % job.devices == 0,
         f"batch must be a multiple of the number of devices, {job.devices}.",
     )
 
-    auto = _auto_recipe(asked, batch, job.train_images)
+    auto = _auto_recipe(epochs, batch, job, stretch=asked.epochs / epochs)
     reference = {name: getattr(TrainSettings, name) for name in auto}  # the declared defaults
     values = dict(auto if asked.recipe == "auto" else reference)
 
@@ -40,17 +43,20 @@ def fill_in(chosen: Mapping[str, object], job: Job) -> dict[str, object]:
     for name in OF_THE_OPTIMIZER:
         values[name] = auto[name] if optimizer == "muon" else reference[name]
 
+    if chosen.get("lr") is not None:  # then that is the one learning rate
+        values["adam_lr"] = None
+
     values["batch"] = batch
     values["pool_gb"] = round(job.memory_gb / 4, 2)
     values["val_every"] = 1 if asked.patience else _epochs_between_validations(job)
     return {name: value for name, value in values.items() if chosen.get(name) is None}
 
 
-def _batch_size(asked: TrainSettings, job: Job) -> int:
+def _batch_size(recipe: str, epochs: float, job: Job) -> int:
     """A short run needs many small steps. A long one can afford large ones, which suit a GPU."""
     batch = 64
-    if asked.recipe == "auto":
-        images_seen = job.train_images * asked.epochs
+    if recipe == "auto":
+        images_seen = job.train_images * epochs
         power_of_two = 2 ** round(math.log2(math.sqrt(images_seen) / 12))
         batch = min(max(power_of_two, 8), 64)
     per_device = min(batch, job.train_images) // job.devices
@@ -62,9 +68,9 @@ def _epochs_between_validations(job: Job) -> int:
     return min(10, math.ceil(8 * job.val_images / job.train_images))
 
 
-def _auto_recipe(asked: TrainSettings, batch: int, images: int) -> dict[str, object]:
-    epochs = asked.epochs
-    steps_per_epoch = math.ceil(images / batch)
+def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[str, object]:
+    """`stretch` is how many of the schedule's epochs pass in one real epoch."""
+    steps_per_epoch = math.ceil(job.train_images / batch)
     steps = epochs * steps_per_epoch
 
     # The shorter the run, the further each step has to go. A run that sees its data 30 times is
@@ -72,25 +78,33 @@ def _auto_recipe(asked: TrainSettings, batch: int, images: int) -> dict[str, obj
     shortness = min(1700 / steps, max(1.0, 30 / epochs))
     lr_factor = min(2.0, shortness**0.35)
     lr = 0.0065 * (batch / 8) ** 0.25 * lr_factor
-    if asked.model not in SCALES:
-        lr /= 10
+    adam_lr = None
+    if job.weight_rms is not None:
+        # Muon's steps have one size whatever the weights, and batch norm cancels the weights' own
+        # scale. So what counts is the step's size relative to theirs. Weights that SGD trained are
+        # about a fifth the size of those that Muon trained.
+        adam_lr = _rounded(lr / 2)
+        lr *= min(0.5, 5 * job.weight_rms)
 
     warmup_steps = max(0.03 * steps, min(30, 0.2 * steps))
 
     # The more often an image is seen, the more it has to change: 0 up to 30 epochs, 1 from 300.
     repetition = min(1.0, max(0.0, math.log10(epochs / 30)))
 
+    epochs_without_mosaic = min(10, epochs // 20) if epochs >= 100 else 0  # short runs lose by it
+
     return {
         "optimizer": "muon",
         "lr": _rounded(lr),
+        "adam_lr": adam_lr,
         "hold": 0.5,
         "final_lr": 0.1,
         "momentum": 0.9,
         "weight_decay": _rounded(0.1 * min(1.0, lr_factor) ** 0.5),
-        "warmup_epochs": _rounded(min(3, warmup_steps / steps_per_epoch)),
+        "warmup_epochs": _rounded(stretch * min(3, warmup_steps / steps_per_epoch)),
         "ema_window": 0.06,
         "norm_momentum": 0.25,
-        "close_mosaic": min(10, epochs // 20) if epochs >= 100 else 0,  # a shorter run loses by it
+        "close_mosaic": round(stretch * epochs_without_mosaic),
         "focus": 1.0,
         "balance": 0.5,
         "scale": _rounded(0.4 + 0.1 * repetition),

@@ -18,7 +18,7 @@ class Rates(NamedTuple):
     """One step's numbers. They are 0-dimensional tensors, so that a CUDA graph can read them."""
 
     lr: Tensor
-    bias_lr: Tensor
+    bias_lr: Tensor  # with Muon, of all that it leaves to Adam
     momentum: Tensor
     update: Tensor  # 1 when the weights move in this step, 0 while gradients only accumulate
     ema: Tensor  # the share of the new weights in their moving average
@@ -34,10 +34,11 @@ def rates_at(settings: TrainSettings, step: int, progress: float, steps_per_epoc
     warmup_steps = max(settings.warmup_epochs * steps_per_epoch, 1)
     warmup = min(1.0, (scheduled_step + 1) / warmup_steps)
     decay = max(0.0, progress - settings.hold) / (1 - settings.hold)
-    decayed_lr = settings.lr * (1 - decay * (1 - settings.final_lr))
+    remaining = 1 - decay * (1 - settings.final_lr)
+    decayed_lr = settings.lr * remaining
 
     lr = warmup * decayed_lr
-    bias_lr = lr
+    bias_lr = lr if settings.adam_lr is None else warmup * settings.adam_lr * remaining
     momentum = settings.momentum
     steps_per_update = 1
     if settings.optimizer == "sgd":  # as published: biases start fast, and momentum starts low

@@ -75,6 +75,9 @@ class OptimizerSettings:
         "sgd", "muon, with Adam for what is not a hidden convolution; or sgd"
     )
     lr: float = option(0.01, "peak learning rate", 0)
+    adam_lr: float | None = option(
+        None, "with muon: peak learning rate of Adam's parameters (default: lr)", 0
+    )
     hold: float = option(
         0.0, "share of the run at the peak learning rate, before it falls linearly", 0, 0.99
     )

@@ -1,4 +1,7 @@
-"""How much a device can hold."""
+"""How much a device can hold, and how fast it trains."""
+
+import copy
+import time
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +11,7 @@ from onelook.models.yolov8 import YOLOv8
 
 PROBE_SIDE = 64  # px: activations grow with the number of pixels, so a tiny image measures them
 FLOAT_BYTES = 4
+NETWORK_SHARE = 0.7  # of a run's time, about, that the forward and backward passes take
 
 
 def device_memory(device: torch.device, processes: int) -> int:
@@ -45,3 +49,21 @@ def _convolution_outputs(model: YOLOv8) -> int:
     for hook in hooks:
         hook.remove()
     return sum(sizes)
+
+
+def images_per_second(
+    model: YOLOv8, imgsz: int, dtype: torch.dtype, device: torch.device, batch_size: int
+) -> float:
+    """Estimate the speed of training, from a few passes through a copy of the model."""
+    probe = copy.deepcopy(model).train().to(device, dtype).to(memory_format=torch.channels_last)
+    images = torch.zeros(batch_size, imgsz, imgsz, 3, dtype=dtype, device=device).permute(
+        0, 3, 1, 2
+    )
+    seconds = []
+    for _ in range(3):  # the first pass pays for setting up
+        start = time.perf_counter()
+        output = probe(images)
+        (output.box_logits.sum() + output.class_logits.sum()).backward()
+        probe.get_parameter("backbone.stem.conv.weight").sum().item()  # waits for the device
+        seconds.append(time.perf_counter() - start)
+    return NETWORK_SHARE * batch_size / min(seconds)
