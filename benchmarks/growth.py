@@ -40,7 +40,7 @@ else:
     from onelook import Detector, check_dataset, export_model, train
     calls = {
         "check": lambda: check_dataset(data),
-        "train": lambda: train(data, epochs=1, imgsz=job["train_imgsz"], out=out),
+        "train": lambda: train(data, model="n", epochs=1, imgsz=job["train_imgsz"], out=out),
         "val": lambda: Detector(model, imgsz=imgsz).evaluate(data),
         "predict": lambda: sum(len(found) for found in Detector(model, imgsz=imgsz).stream(source)),
         "track": lambda: sum(len(found) for found in Detector(model, imgsz=imgsz).stream(source, track=True)),
@@ -162,7 +162,7 @@ def command_costs(job: str, given: Input, model: Path) -> tuple[Cost | None, Cos
         return None, ours("check", data)
     if job == "train":
         both = {"epochs": 1, "imgsz": given.train_imgsz}
-        own = ours("train", data, out=out, **both)
+        own = ours("train", data, model="n", out=out, **both)
         return yolo("train", data=data, model="yolov8n.yaml", project=fresh(job), **both), own
     if job == "export":
         own = ours("export", model, out=f"{out}.onnx", **size)

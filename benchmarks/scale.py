@@ -15,7 +15,7 @@ import psutil
 from PIL import Image
 
 import onelook
-from onelook.training.step import Step
+from onelook.training.step import TrainStep
 
 SHARED = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 
@@ -64,10 +64,10 @@ def many_images(root: Path) -> None:
     (root / "classes.txt").write_text("\n".join(source.names))
     timed("check", lambda: onelook.check_dataset(root) and None)
 
-    start, steps, step = time.perf_counter(), [], Step.__call__
+    start, steps, step = time.perf_counter(), [], TrainStep.__call__
 
     def watched(*arguments: object) -> None:
-        """Only the first step is computed: the rest would take hours, and it is the pool that is on trial."""
+        """Compute only the first step: the rest would take hours, and the pool is on trial."""
         if not steps:
             step(*arguments)
         if len(steps) % 1500 == 0:
@@ -75,12 +75,13 @@ def many_images(root: Path) -> None:
                 f"step {len(steps)}: {time.perf_counter() - start:.0f} s, {mebibytes()} MiB",
                 flush=True,
             )
-        arguments[0].totals[3] += 1
+        arguments[0].steps_taken += 1
         steps.append(None)
 
-    Step.__call__ = watched
+    TrainStep.__call__ = watched
     onelook.train(
         root,
+        model="n",
         imgsz=128,
         batch=64,
         epochs=2,
@@ -88,7 +89,7 @@ def many_images(root: Path) -> None:
         out=root / ".run",
         on_epoch=lambda _: print(mebibytes(), "MiB"),
     )
-    Step.__call__ = step
+    TrainStep.__call__ = step
 
 
 def many_frames(_root: Path) -> None:
@@ -127,7 +128,7 @@ def crowded(root: Path) -> None:
     """Sixteen images at 640, each with 5,000 objects."""
     rows = [(0, 9 * (index % 71), 9 * (index // 71), 6, 6) for index in range(5000)]
     data = generate(root, ["cell"], (16, 2), lambda: (np.zeros((640, 640, 3), np.uint8), rows))
-    run = timed("train one epoch", lambda: onelook.train(data, epochs=1, out=root / ".run"))
+    run = timed("train one epoch", lambda: onelook.train(data, model="n", epochs=1, out=root / ".run"))
     timed("evaluate", lambda: onelook.Detector(run.best).evaluate(data))
 
 

@@ -19,7 +19,8 @@ from onelook import InputError, load_dataset
 from onelook.weights.files import load_model
 
 SECONDS = float(os.environ.get("ONELOOK_FUZZ_SECONDS", 0))
-WORDS = b'nan inf -1 0 1e999 99999999999999999999999 0.5 -0.5 1.5 null true [] {} [[]] "" "a" {"a":1} [1,2,3,4]'.split()
+WORDS = b"nan inf -1 0 1e999 99999999999999999999999 0.5 -0.5 1.5 null true".split()
+WORDS += b'[] {} [[]] "" "a" {"a":1} [1,2,3,4]'.split()
 WORDS += b", ; : - # < > &a *a \\ \xff \x00 \xef\xbb\xbf \xe2\x80\xa8 \xc2\xb2 ../ ~ ? ! |".split()
 WORDS += [b"\n", b" ", b"", b"a" * 300]
 
@@ -39,14 +40,41 @@ COCO = {
         for n in range(3)
     ],
 }
-BOX = "<object><name>cat</name><bndbox><xmin>5</xmin><ymin>6</ymin><xmax>70</xmax><ymax>80</ymax></bndbox></object>"
+CORNERS = "<xmin>5</xmin><ymin>6</ymin><xmax>70</xmax><ymax>80</ymax>"
+BOX = f"<object><name>cat</name><bndbox>{CORNERS}</bndbox></object>"
 SIZE = "<size><width>200</width><height>100</height></size>"
+LABELME = {
+    "imagePath": "a.jpg",
+    "imageWidth": 200,
+    "imageHeight": 100,
+    "shapes": [
+        {"label": "cat", "shape_type": kind, "points": [[25, 26], [40, 40], [9, 86]][:count]}
+        for kind, count in (("rectangle", 2), ("circle", 2), ("polygon", 3))
+    ],
+}
+CVAT_SHAPES = (
+    '<box label="cat" xtl="5" ytl="6" xbr="70" ybr="80" rotation="30"/>'
+    '<polygon label="dog" points="5,6;70,6;9,80"/>'
+)
+CVAT_IMAGE = f'<image name="a.jpg" width="200" height="100">{CVAT_SHAPES}</image>'
+RECTANGLE = {"x": 5, "y": 6, "width": 30, "height": 40, "rotation": 0, "rectanglelabels": ["cat"]}
+RESULT = {"type": "rectanglelabels", "original_width": 200, "original_height": 100}
+LABEL_STUDIO_TASK = {
+    "data": {"image": "/data/a.jpg"},
+    "annotations": [{"was_cancelled": False, "result": [{**RESULT, "value": RECTANGLE}]}],
+}
 SEEDS = {
     "rows/a.txt": "0 0.2 0.3 0.2 0.4\n1 0.7 0.65 0.4 0.5 0.9\n0 0.1 0.1 0.3 0.1 0.3 0.5\n",
     "yaml/data.yaml": "path: .\ntrain: [.]\nval: list.txt\nnc: 2\nnames:\n  0: cat\n  1: dog\n",
     "list/train.txt": "./a.jpg\nC:\\data\\a.jpg\n",
     "coco/labels.json": json.dumps(COCO),
     "voc/a.xml": f"<annotation><filename>a.jpg</filename>{SIZE}{BOX * 2}</annotation>",
+    "labelme/a.json": json.dumps(LABELME),
+    "cvat/annotations.xml": f'<annotations>{CVAT_IMAGE}</annotations>',
+    "csv/labels.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\n" + "a.jpg,200,100,cat,5,6,70,80\n" * 2,
+    "kitti/a.txt": "Car 0 0 -1.2 20 10 60 50 1.5 1.6 3.9 -2.1 1.7 21.3 -1.3\n" * 2,
+    "studio/project.json": json.dumps([LABEL_STUDIO_TASK]),
+    "hub/metadata.jsonl": json.dumps({"file_name": "a.jpg", "objects": {"bbox": [[5, 6, 70, 80]], "categories": [0]}}),
 }
 
 
@@ -69,7 +97,7 @@ def test_label_files(tmp_path):
     }.items():
         write(tmp_path / name, text)
     readings = 0
-    for rng in attempts(1500):
+    for rng in attempts(2000):
         name = rng.choice(list(SEEDS))
         tokens = re.findall(rb'"[^"]*"|[\w.]+|.', SEEDS[name].encode(), re.DOTALL)
         for _ in range(rng.randint(1, 3)):
@@ -102,7 +130,7 @@ def test_checkpoints(tmp_path, checkpoint):
                 archive.writestr(name, content)
         try:
             model = load_model(tmp_path / "a.pt")
-            assert len(model.metadata.names) == model.network.architecture.classes == 3
+            assert model.spec.num_classes == len(model.head.cls[0].logits.bias) == 3
         except InputError:
             refusals += 1
     assert refusals
