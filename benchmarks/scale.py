@@ -128,7 +128,9 @@ def crowded(root: Path) -> None:
     """Sixteen images at 640, each with 5,000 objects."""
     rows = [(0, 9 * (index % 71), 9 * (index // 71), 6, 6) for index in range(5000)]
     data = generate(root, ["cell"], (16, 2), lambda: (np.zeros((640, 640, 3), np.uint8), rows))
-    run = timed("train one epoch", lambda: onelook.train(data, model="n", epochs=1, out=root / ".run"))
+    run = timed(
+        "train one epoch", lambda: onelook.train(data, model="n", epochs=1, out=root / ".run")
+    )
     timed("evaluate", lambda: onelook.Detector(run.best).evaluate(data))
 
 

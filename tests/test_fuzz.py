@@ -70,11 +70,14 @@ SEEDS = {
     "coco/labels.json": json.dumps(COCO),
     "voc/a.xml": f"<annotation><filename>a.jpg</filename>{SIZE}{BOX * 2}</annotation>",
     "labelme/a.json": json.dumps(LABELME),
-    "cvat/annotations.xml": f'<annotations>{CVAT_IMAGE}</annotations>',
-    "csv/labels.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\n" + "a.jpg,200,100,cat,5,6,70,80\n" * 2,
+    "cvat/annotations.xml": f"<annotations>{CVAT_IMAGE}</annotations>",
+    "csv/labels.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\n"
+    + "a.jpg,200,100,cat,5,6,70,80\n" * 2,
     "kitti/a.txt": "Car 0 0 -1.2 20 10 60 50 1.5 1.6 3.9 -2.1 1.7 21.3 -1.3\n" * 2,
     "studio/project.json": json.dumps([LABEL_STUDIO_TASK]),
-    "hub/metadata.jsonl": json.dumps({"file_name": "a.jpg", "objects": {"bbox": [[5, 6, 70, 80]], "categories": [0]}}),
+    "hub/metadata.jsonl": json.dumps(
+        {"file_name": "a.jpg", "objects": {"bbox": [[5, 6, 70, 80]], "categories": [0]}}
+    ),
 }
 
 
