@@ -9,12 +9,7 @@ import numpy as np
 
 from onelook.backends.protocol import Backend
 from onelook.errors import InputError
-from onelook.inference.frames import (
-    Frame,
-    ImageLike,
-    read_frames,
-    read_sample,
-)
+from onelook.inference.frames import Frame, ImageLike, read_frames, read_sample
 from onelook.inference.nms import NmsSettings
 from onelook.inference.pipeline import Pipeline, Prediction
 from onelook.inference.processes import ModelFile, prepare_to_predict

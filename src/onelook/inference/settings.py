@@ -15,7 +15,7 @@ class EngineSettings:
     imgsz: int | None = option(
         None, "long side of the input in pixels (default: the model's)", 32, limits.IMGSZ
     )
-    device: Device = option("auto", "cpu, mps, cuda or a GPU's number")  # noqa: RUF009
+    device: Device = option("auto", "cpu, mps, cuda or a GPU's number")
     engine: Literal["auto", "openvino", "onnxruntime", "torch", "cuda", "triton"] = option(
         "auto", "what runs the network (cuda and triton have not yet been tried on a GPU)"
     )

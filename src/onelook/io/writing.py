@@ -34,8 +34,8 @@ def mark_as_output(folder: Path, *relative_paths: str | Path) -> None:
     Call this before writing them. `"*"` stands for the whole folder.
     """
     lines = "".join(f"{Path(path).as_posix()}\n" for path in relative_paths)
-    # One unbuffered append, so that the lines of two processes do not mix.
-    with _reporting_failure(folder), (folder / OUTPUT_MARKER).open("ab", buffering=0) as marker:
+    # One append, so that the lines of two processes do not mix.
+    with _reporting_failure(folder), (folder / OUTPUT_MARKER).open("ab") as marker:
         marker.write(os.fsencode(lines))
 
 
@@ -110,19 +110,16 @@ def publish_numbered(draft: Path, path: Path, reserved: Container[Path] = ()) ->
     return candidate
 
 
-def create_numbered(path: Path, reserved: Container[Path] = ()) -> Path:
-    """Create an empty file under the first free name of `path`, `name-2`, `name-3`, ...
+def create_numbered(path: Path, content: bytes = b"", reserved: Container[Path] = ()) -> Path:
+    """Create a file under the first free name of `path`, `name-2`, `name-3`, ...
 
-    The name is marked as an output, and returned. The file is the caller's to fill or replace.
+    The name is marked as an output, and returned. The caller may write on to the file.
     """
-    with drafting(path) as draft:
-        write_new(draft, b"")
-        return publish_numbered(draft, path, reserved)
-
-
-def unused_name(path: Path) -> Path:
-    """Return the first of `path`, `name-2`, `name-3`, ... that does not exist."""
-    return next(name for name in numbered_names(path) if not os.path.lexists(name))
+    with _reporting_failure(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with drafting(path) as draft:
+            draft.write_bytes(content)
+            return publish_numbered(draft, path, reserved)
 
 
 def numbered_names(path: Path, reserved: Container[Path] = ()) -> Iterator[Path]:

@@ -24,7 +24,8 @@ def name_outputs(sources: Sequence[Source]) -> dict[Source, OutputName]:
 
     # An image's outputs are files, and a video's are folders too. So a.jpg and a.mp4 can share
     # a key, but a.mp4 cannot share it with the folder of a/000001.jpg.
-    image_stems = Counter(name.with_suffix("") for s, name in names.items() if s.kind == "image")
+    image_names = [name for source, name in names.items() if source.kind == "image"]
+    image_stems = Counter(name.with_suffix("") for name in image_names)
     all_stems = Counter(name.with_suffix("") for name in names.values())
     folders = {folder for name in names.values() for folder in name.parents}
     full_names = set(names.values())

@@ -18,10 +18,8 @@ from onelook.inference.pipeline import Prediction
 from onelook.inference.sources import Source
 from onelook.io.writing import (
     create_numbered,
-    drafting,
     mark_as_output,
     numbered_names,
-    publish_numbered,
     write_new,
 )
 from onelook.machine import cores
@@ -86,9 +84,7 @@ class PictureWriter:
     def _write_drawing(self, name: Path, found: Detections) -> None:
         name, content = _encode(found.draw(), name)
         wanted = self._folder / name
-        with drafting(wanted) as draft:
-            write_new(draft, content)
-            self._note_name(wanted, publish_numbered(draft, wanted, self._reserved))
+        self._note_name(wanted, create_numbered(wanted, content, self._reserved))
 
     def _write_crops(self, stem: Path, found: Detections) -> None:
         folder = self._create_folder(self._folder / "crops" / stem)
@@ -122,7 +118,7 @@ class PictureWriter:
             self._is_recording = origin.kind == "live"
             original = None if self._is_recording else Video(source.location, source.label)
             wanted = self._folder / _drawn_name(source, self._names[source])
-            path = create_numbered(wanted, self._reserved)
+            path = create_numbered(wanted, reserved=self._reserved)
             self._note_name(wanted, path)
             size = (found.width, found.height)
             self._videos[source] = VideoWriter(path, size, origin.time, original)
@@ -150,7 +146,10 @@ def _drawn_name(source: Source, name: OutputName) -> Path:
 
 
 def _encode(pixels: Array, name: Path) -> tuple[Path, bytes]:
-    """Encode RGB pixels, which are spoilt by it, as the name says. A long one becomes a PNG."""
+    """Encode RGB pixels in the format that the name says, or as PNG if they are too long for JPEG.
+
+    This overwrites the pixels, which spares a copy.
+    """
     if max(pixels.shape) > MAX_JPEG_SIDE:
         buffer = io.BytesIO()
         Image.fromarray(pixels).save(buffer, "PNG", compress_level=1)  # OpenCV has a limit too
