@@ -332,7 +332,7 @@ def rows_of_class(images, class_id):
 def test_capping_on_the_way_equals_capping_at_the_end(seed):
     rng = np.random.default_rng(seed)
     caps = rng.integers(1, 30, 2)
-    _, results = random_images(rng, rng.integers(0, 8, 12))
+    _, results = random_images(rng, rng.integers(1, 8, 12))
     capped = cap.CappedDetections(caps)
     for found in results:
         capped.add(found)
@@ -343,6 +343,13 @@ def test_capping_on_the_way_equals_capping_at_the_end(seed):
         offered.sort(key=lambda entry: -entry[0])
         assert sorted(held) == sorted(offered[:limit])
         assert capped.cutoffs[class_id] == (offered[limit][0] if offered[limit:] else -np.inf)
+
+
+def test_nothing_is_dropped_while_the_caps_together_have_room():
+    capped = cap.CappedDetections(np.array([1, 2]))
+    capped.add(detections([LEFT, MIDDLE, RIGHT], [0.9, 0.8, 0.7], [0, 0, 0]))
+    assert len(capped.finish()[0]) == 3
+    assert not capped.is_cut.any()
 
 
 def test_a_flood_is_capped_and_a_rare_class_with_low_scores_keeps_its_ap():

@@ -4,7 +4,7 @@ A barely trained model with a thousand classes gives tens of thousands of detect
 The usual cap, on each image, makes the classes compete for its places. Rare classes have low
 scores, so they lose, and their AP drops. Here each class has a cap of its own, over the whole
 split. That cuts only the tail of its precision-recall curve, where precision is at most
-objects / cap.
+objects / cap. While all detections together are within the sum of the caps, none is dropped.
 """
 
 import numpy as np
@@ -17,13 +17,13 @@ PER_IMAGE = 1000  # further places for each image, which the classes share evenl
 MIN_SHARE = 100  # of those, for one class
 
 
-def class_caps(object_counts: Array, image_count: int, class_count: int) -> Array:
+def class_caps(object_counts: Array, image_count: int, is_detected: Array) -> Array:
     """Return how many detections each class may keep, given its (C,) number of objects.
 
-    `class_count` is the number of classes that the model can detect.
+    `is_detected` is (C,) bool: whether the model can detect the class. The others need no places.
     """
-    share = max(PER_IMAGE * image_count // class_count, MIN_SHARE)
-    return share + PER_OBJECT * object_counts
+    share = max(PER_IMAGE * image_count // int(is_detected.sum()), MIN_SHARE)
+    return np.where(is_detected, share + PER_OBJECT * object_counts, 0)
 
 
 def rank_in_class(class_ids: Array, scores: Array) -> Array:
@@ -43,7 +43,7 @@ class CappedDetections:
         self._caps = caps  # (C,)
         self._offered = 0  # detections so far, kept or not
         self.cutoffs = np.full(len(caps), -np.inf, np.float32)  # (C,) the best score dropped
-        self._held = np.zeros_like(caps)
+        self._held = 0
         self._images: list[Detections] = []
 
     @property
@@ -58,25 +58,25 @@ class CappedDetections:
         if not has_a_chance.all():
             found = found[has_a_chance]
         self._images.append(found)
-        self._held += np.bincount(found.class_ids, minlength=len(self._caps))
+        self._held += len(found)
         # Trimming sorts all that is held, so it waits until there is much to gain.
-        if self._held.sum() > 1.5 * self._caps.sum():
+        if self._held > 1.5 * self._caps.sum():
             self._trim()
 
     def finish(self) -> list[Detections]:
         """Return what is kept of each image's detections."""
-        if (self._held > self._caps).any():
+        if self._offered > self._caps.sum():
             self._trim()
         return self._images
 
     def describe(self, object_counts: Array) -> str:
         """Tell the user what was cut, and what that can cost."""
-        highest_precision_cut = np.where(self.is_cut, object_counts / self._caps, 0)
-        ap_bound = highest_precision_cut[object_counts > 0].mean()
+        precisions_at_cut = object_counts[self.is_cut] / self._caps[self.is_cut]  # at most
+        ap_bound = precisions_at_cut.sum() / np.count_nonzero(object_counts)
         return (
             f"The cap on detections was reached for {self.is_cut.sum()} of the classes. Each keeps "
-            f"its highest scores, and {self._held.sum():,} of {self._offered:,} detections are "
-            f"kept in all. That lowers AP by {ap_bound:.4f} at most. The best F1 is chosen among "
+            f"its highest scores, and {self._held:,} of {self._offered:,} detections are "
+            f"kept in all. That lowers AP by {ap_bound:.2g} at most. The best F1 is chosen among "
             f"thresholds above {self.cutoffs.max():.4f}, where nothing was dropped."
         )
 
@@ -85,7 +85,7 @@ class CappedDetections:
         scores = np.concatenate([found.scores for found in self._images])
         is_kept = rank_in_class(class_ids, scores) < self._caps[class_ids]
         np.maximum.at(self.cutoffs, class_ids[~is_kept], scores[~is_kept])
-        self._held = np.minimum(self._held, self._caps)
+        self._held = int(is_kept.sum())
 
         start = 0
         for index, found in enumerate(self._images):

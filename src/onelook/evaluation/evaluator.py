@@ -76,9 +76,8 @@ class Evaluator:
     def score(self, results: Iterable[Detections | InputError]) -> Evaluation:
         """Score the model's results: for each of `samples`, its detections or why it has none."""
         started = time.time()
-        caps = class_caps(
-            self._count_objects(self._truths), len(self.samples), len(self.model_classes)
-        )
+        is_detected = self._count_model_classes() > 0
+        caps = class_caps(self._count_objects(self._truths), len(self.samples), is_detected)
         capped = CappedDetections(caps)
         readable = []
         for index, found in zip(range(len(self.samples)), results, strict=True):

@@ -83,7 +83,7 @@ def find_mistakes(
     too good below it, so the threshold is chosen at or above it.
     """
     matches = [_match(task, *image) for image in zip(truths, detections, strict=True)]
-    object_count = sum(np.count_nonzero(~truth.is_ignored) for truth in truths)
+    object_count = sum(int(np.count_nonzero(~truth.is_ignored)) for truth in truths)
     sweep = _sweep(detections, matches, object_count, complete_above)
     best = 1 + int(np.nanargmax(sweep.f1[1:]))  # evaluation itself starts at THRESHOLDS[1]
     conf = float(THRESHOLDS[best])
