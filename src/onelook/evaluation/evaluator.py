@@ -71,7 +71,6 @@ class Evaluator:
         self._is_merged = self._count_model_classes() > 1  # for each of the data set's classes
         self._note_special_classes()
         self.max_per_class = self._choose_max_per_class()
-        self.most = self.max_per_class
 
     def score(self, results: Iterable[Detections | InputError]) -> Evaluation:
         """Score the model's results: for each of `samples`, its detections or why it has none."""
