@@ -14,7 +14,8 @@ from pycocotools.cocoeval import COCOeval
 
 from onelook import Dataset, Detector, InputError, Sample, load_dataset
 from onelook.evaluation import cap, coco
-from onelook.evaluation.evaluator import Evaluator, coco_image_ids
+from onelook.evaluation.evaluator import Evaluator
+from onelook.evaluation.result import coco_image_ids
 from onelook.structures.boxes import area, iou, sides, to_xywh
 
 NAMES = ["cat", "dog"]
@@ -298,6 +299,12 @@ def test_only_the_chosen_classes_are_evaluated():
     assert evaluation.notes[0].endswith("left out of the mean: cat.")
     with pytest.raises(InputError, match=r"no objects of the chosen classes \(fox\)"):
         evaluator_of([image], NAMES, ["dog", "fox"], classes=[1])
+
+
+def test_a_detector_of_chosen_classes_is_evaluated_on_those(weights, detector, shapes):
+    chosen = Detector(weights, device="cpu", classes=["square"]).evaluate(shapes)
+    assert chosen.per_class == {"square": detector.evaluate(shapes).per_class["square"]}
+    assert chosen.ap == chosen.per_class["square"] > 0
 
 
 # Image ids

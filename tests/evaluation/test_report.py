@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from threading import Barrier
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 from helpers import detections, picture, random_boxes
 
-from onelook import Dataset, Sample, load_dataset
+from onelook import Dataset, InputError, Sample, load_dataset
 from onelook.cli.main import main
 from onelook.cli.val import run
 from onelook.evaluation.evaluator import Evaluator
@@ -82,6 +83,19 @@ def test_difficult_objects_are_drawn_as_ignored(tmp_path):
     assert "a.jpg: 1 object, 1 false negative, 0 false positives" in html
     kinds = ("ignored", "false-negative", "false-positive", "true-positive")
     assert [html.count(f'<g class="{kind}') for kind in kinds] == [2, 1, 0, 0]
+
+
+def test_an_image_that_changed_after_the_evaluation_is_not_shown(detector, photo, tmp_path):
+    path = Path(shutil.copy(photo, tmp_path))
+    sample = Sample(path, 640, 480, CAT, np.array([0]))
+    evaluation = detector.evaluate(Dataset(tmp_path, "YOLO", detector.names, {"val": [sample]}, []))
+    assert evaluation.detections[0].draw().shape == (480, 640, 3)
+    picture(path, (640, 480))
+    with pytest.raises(InputError, match="changed"):
+        evaluation.detections[0].draw()
+    write_report(tmp_path / "report.html", evaluation, "model")
+    html = (tmp_path / "report.html").read_text("utf-8")
+    assert "has changed or gone" in html and "data:image/jpeg" not in html
 
 
 def test_a_training_run_adds_its_curves_samples_and_settings(tmp_path):

@@ -40,9 +40,9 @@ class CappedDetections:
     """Collects detections image by image, and keeps the best of each class, up to its cap."""
 
     def __init__(self, caps: Array) -> None:
+        self.cutoffs = np.full(len(caps), -np.inf, np.float32)  # (C,) the best score dropped
         self._caps = caps  # (C,)
         self._offered = 0  # detections so far, kept or not
-        self.cutoffs = np.full(len(caps), -np.inf, np.float32)  # (C,) the best score dropped
         self._held = 0
         self._images: list[Detections] = []
 

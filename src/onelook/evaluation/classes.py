@@ -10,7 +10,9 @@ import numpy as np
 from onelook.datasets.dataset import Dataset
 from onelook.errors import InputError, require
 from onelook.structures.boxes import Array
+from onelook.structures.detections import Detections
 from onelook.structures.names import match_names, name_key
+from onelook.tasks import Task
 
 MAX_LISTED = 20  # names in one message
 
@@ -72,6 +74,23 @@ def _match_by_name(model_names: Sequence[str], dataset: Dataset) -> Array:
 
 def _are_numbers(names: Sequence[str]) -> bool:
     return all(re.fullmatch(r"(class)?\d+", name) for name in names)
+
+
+def suppress_merged(task: Task, found: Detections, dataset_ids: Array, iou: float) -> Detections:
+    """Finish NMS for those of a model's classes that match the same class of the data set.
+
+    NMS kept a box for each of them, and all but the best would be false positives.
+    """
+    is_kept = np.ones(len(found), bool)
+    model_class_counts = np.bincount(dataset_ids[dataset_ids >= 0])
+    for dataset_id in np.flatnonzero(model_class_counts > 1):
+        own = np.flatnonzero(dataset_ids[found.class_ids] == dataset_id)
+        rows, rivals, ious = task.overlapping(found.xyxy[own], found.xyxy[own], iou)
+        rival_is_better = rivals < rows  # detections are sorted by score
+        rival_is_other_class = found.class_ids[own[rivals]] != found.class_ids[own[rows]]
+        suppressed = rows[rival_is_better & rival_is_other_class & (ious > iou)]
+        is_kept[own[suppressed]] = False
+    return found[is_kept]
 
 
 def listed(names: Sequence[str]) -> str:

@@ -2,21 +2,19 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from onelook.console import note
-from onelook.datasets.dataset import Dataset, Sample
+from onelook.datasets.dataset import Dataset
 from onelook.errors import InputError, require
 from onelook.evaluation.cap import CappedDetections, class_caps
-from onelook.evaluation.classes import listed, match_classes
+from onelook.evaluation.classes import listed, match_classes, suppress_merged
 from onelook.evaluation.coco import Scene, coco_metrics
 from onelook.evaluation.ground_truth import GroundTruth
-from onelook.evaluation.result import Evaluation
+from onelook.evaluation.result import Evaluation, coco_image_ids
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
 from onelook.tasks import DetectionTask, Task
@@ -68,7 +66,7 @@ class Evaluator:
         self.model_classes = np.flatnonzero(match.dataset_ids >= 0)
         if classes is not None:
             self._narrow_to(classes, model_names, split)
-        self._is_merged = self._count_model_classes() > 1  # for each of the data set's classes
+        self._has_merged_classes = self._count_model_classes().max() > 1
         self._note_special_classes()
         self.max_per_class = self._choose_max_per_class()
 
@@ -144,12 +142,14 @@ class Evaluator:
     def _note_special_classes(self) -> None:
         """Tell of the classes that the model lacks or has twice, and of difficult objects."""
         has_objects = self._count_objects(self._truths) > 0
-        is_unknown = self._count_model_classes() == 0
+        model_class_counts = self._count_model_classes()
+        is_unknown = model_class_counts == 0
+        is_merged = model_class_counts > 1
         self._note_classes(
             has_objects & is_unknown, "The model does not know these classes, which count with AP 0"
         )
         self._note_classes(
-            self._is_merged, "The model has several classes of these names, which count as one"
+            is_merged, "The model has several classes of these names, which count as one"
         )
         difficult = sum(np.count_nonzero(truth.is_difficult) for truth in self._truths)
         if difficult:
@@ -193,50 +193,7 @@ class Evaluator:
         is_evaluated[self.model_classes] = True
         if not is_evaluated[found.class_ids].all():
             found = found[is_evaluated[found.class_ids]]
-        if self._is_merged.any():
-            found = self._suppress_across_merged_classes(found)
+        if self._has_merged_classes:
+            found = suppress_merged(self._task, found, self._dataset_ids, self._iou)
         class_ids = self._dataset_ids[found.class_ids]
         return replace(found, class_ids=class_ids, names=self._names)
-
-    def _suppress_across_merged_classes(self, found: Detections) -> Detections:
-        """Drop a detection that overlaps a better one of another model class of the same name.
-
-        NMS kept both, and the second would be a false positive.
-        """
-        class_ids = self._dataset_ids[found.class_ids]
-        merged = np.flatnonzero(self._is_merged[class_ids])
-        rows, columns, ious = self._task.overlapping(
-            found.xyxy[merged], found.xyxy[merged], self._iou
-        )
-        worse = merged[rows]
-        better = merged[columns]  # where it comes first, since detections are sorted by score
-        is_duplicate = (better < worse) & (ious > self._iou)
-        is_duplicate &= class_ids[better] == class_ids[worse]
-        is_duplicate &= found.class_ids[better] != found.class_ids[worse]
-        return found[np.delete(np.arange(len(found)), worse[is_duplicate])]
-
-
-def coco_image_ids(samples: Sequence[Sample], root: Path) -> list[int | str]:
-    """Give each image an id for COCO results that no other image of `samples` has.
-
-    That is the first of these to be its alone: the id that its COCO file states, its file's
-    name, and its path from `root`.
-    """
-    stated_ids = {sample.path: sample.image_id for sample in samples}
-    uses: Counter[int | str | None] = Counter()
-    for path, stated_id in stated_ids.items():
-        uses.update({stated_id, path.name})
-
-    image_ids: list[int | str] = []
-    for sample in samples:
-        path = sample.path
-        stated_id = stated_ids[path]
-        if stated_id is not None and uses[stated_id] == 1:
-            image_ids.append(stated_id)
-        elif uses[path.name] == 1:
-            image_ids.append(path.name)
-        elif path.is_relative_to(root):
-            image_ids.append(path.relative_to(root).as_posix())
-        else:
-            image_ids.append(path.absolute().as_posix())
-    return image_ids

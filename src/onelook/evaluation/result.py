@@ -1,8 +1,10 @@
 """The result of an evaluation."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -128,3 +130,29 @@ class Evaluation:
         ]
         for image_id, found in zip(self.image_ids, self.detections, strict=True):
             yield found.to_coco(image_id, category_ids)
+
+
+def coco_image_ids(samples: Sequence[Sample], root: Path) -> list[int | str]:
+    """Give each image an id for COCO results that no other image of `samples` has.
+
+    That is the first of these to be its alone: the id that its COCO file states, its file's
+    name, and its path from `root`.
+    """
+    stated_ids = {sample.path: sample.image_id for sample in samples}
+    uses: Counter[int | str | None] = Counter()
+    for path, stated_id in stated_ids.items():
+        uses.update({stated_id, path.name})
+
+    image_ids: list[int | str] = []
+    for sample in samples:
+        path = sample.path
+        stated_id = stated_ids[path]
+        if stated_id is not None and uses[stated_id] == 1:
+            image_ids.append(stated_id)
+        elif uses[path.name] == 1:
+            image_ids.append(path.name)
+        elif path.is_relative_to(root):
+            image_ids.append(path.relative_to(root).as_posix())
+        else:
+            image_ids.append(path.absolute().as_posix())
+    return image_ids
