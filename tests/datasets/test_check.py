@@ -1,6 +1,8 @@
 import shutil
+import sys
 
-from helpers import write
+import pytest
+from helpers import picture, write
 
 from onelook import check_dataset
 
@@ -36,3 +38,26 @@ def test_each_kind_of_problem_is_found(shapes, tmp_path):
         "0003.jpg: it has objects that are too small",
     ]:
         assert text in found
+
+
+def test_a_cut_file_is_found_where_there_are_no_splits_to_compare(shapes, tmp_path):
+    root = shutil.copytree(shapes, tmp_path / "set")
+    write(root / "data.yaml", "train: images/train\nnames: [circle, square, triangle]\n")
+    cut = write(root / "images/train/0002.jpg", (root / "images/train/0002.jpg").read_bytes()[:900])
+    assert [problem.path for problem in check_dataset(root).problems] == [cut]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems limit a path's length sooner")
+def test_a_folder_nested_deeper_than_pythons_calls(tmp_path):
+    folder = tmp_path
+    for _ in range(1100):
+        folder /= "a"
+        folder.mkdir()
+    files = [picture(folder / "a.jpg"), write(folder / "a.txt", "0 0.5 0.5 0.2 0.2")]
+    try:
+        assert check_dataset(tmp_path).objects["train"] == {"class0": 1}
+    finally:  # shutil.rmtree, which pytest would use, is recursive
+        for file in files:
+            file.unlink()
+        for above in (folder, *folder.parents[:1099]):
+            above.rmdir()

@@ -92,8 +92,8 @@ class DatasetBuilder:
                 message = f"'{entry.file_name}' matches no one image under {self.folder.root}."
                 missing.append(Problem(source, entry.line, message))
                 continue
-            split = entry.split or file_split or self.folder.splits.split_of(image.parent)
-            sample = self.add(image, entry, source, split or "train")
+            split = entry.split or file_split or self.folder.split_of_image(image)
+            sample = self.add(image, entry, source, split)
             if sample and not entry.in_fractions:
                 added.append((entry, sample))
         if entries and len(missing) == len(entries) and file_split != "test":
@@ -195,7 +195,7 @@ class DatasetBuilder:
         if listed:
             split = listed.get(folded(stem)) or listed.get(folded(image.stem))
         else:
-            split = split or self.folder.splits.split_of(image.parent) or "train"
+            split = split or self.folder.split_of_image(image)
         if split:
             self.add(image, stated, source, split)
         else:

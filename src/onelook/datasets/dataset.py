@@ -1,5 +1,6 @@
 """A data set in memory, whatever format it was read from."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -45,8 +46,10 @@ class Problem:
     @classmethod
     def from_error(cls, path: Path, error: InputError) -> "Problem":
         """Describe an error about `path` that costs one image."""
-        cause = str(error).removeprefix(f"{path}: ")
-        return cls(path, None, f"{cause} The image is left out.")
+        where = re.match(rf"{re.escape(str(path))}(?:, line (\d+))?: ", str(error))
+        cause = str(error)[where.end() :] if where else error
+        line = int(where[1]) if where and where[1] else None
+        return cls(path, line, f"{cause} The image is left out.")
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,9 +1,8 @@
 """Find images that show the same picture: copies, resized copies and neighbouring video frames.
 
-Each image is reduced to a signature: the low frequencies of a small grey thumbnail, weighted so
-that edges count and smooth shading does not, and scaled to one length. The similarity of two
-images is the dot product of their signatures, from -1 to 1. All of it is done in whole numbers,
-so that every machine finds the same duplicates.
+Each image is reduced to a signature: the low frequencies of the edges in a small grey thumbnail,
+scaled to one length. The similarity of two images is the dot product of their signatures, from -1
+to 1. The sums are of whole numbers, and so exact: every machine finds the same duplicates.
 """
 
 import os
@@ -26,10 +25,12 @@ from onelook.structures.boxes import Array
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SIMILAR = 0.95  # from this similarity on, two images are near-duplicates
-SIMILAR_NEIGHBOURS = 0.85  # the same, for files whose names follow each other
+SIMILAR = 0.92  # from this similarity on, two images are near-duplicates
+SIMILAR_NEIGHBOURS = 0.8  # the same, for files whose names follow each other
 THUMBNAIL_SIDE = 24
-FREQUENCIES = 12  # along each axis
+EDGE_CAP = 8  # grey levels between neighbouring pixels of a thumbnail
+FREQUENCIES = 9  # along each axis
+VECTOR_SIZE = 2 * FREQUENCIES**2
 LENGTH = 1024  # of a signature; small enough for float32 to hold every dot product exactly
 SHADING_WINDOW = 0.12
 BLOCK = 512  # signatures that are compared in one matrix product
@@ -41,7 +42,7 @@ NO_MATCH = -1
 class Signatures(NamedTuple):
     """What is compared of N images. The row of an unreadable image is zero, and matches nothing."""
 
-    vectors: Array  # (N, FREQUENCIES ** 2) float32
+    vectors: Array  # (N, VECTOR_SIZE) float32
     # (N,) from -1 to 1: how much brighter the top is than the bottom. Near-duplicates differ by
     # less than SHADING_WINDOW, so sorting by it spares most comparisons.
     shading: Array
@@ -49,7 +50,7 @@ class Signatures(NamedTuple):
     @classmethod
     def of(cls, thumbnails: Sequence[Array | None]) -> "Signatures":
         """Compute the signatures of grey thumbnails. None stands for an unreadable image."""
-        vectors = np.zeros((len(thumbnails), FREQUENCIES**2), np.float32)
+        vectors = np.zeros((len(thumbnails), VECTOR_SIZE), np.float32)
         shading = np.zeros(len(thumbnails))
         readable = [row for row, thumbnail in enumerate(thumbnails) if thumbnail is not None]
         for rows in _chunks(readable, BLOCK):
@@ -209,20 +210,25 @@ def _thumbnail_of_file(path: Path) -> Array | None:
 
 def _describe(thumbnails: Array) -> tuple[Array, Array]:
     """Compute the vectors and the shading of (N, side, side) thumbnails."""
-    frequency = np.arange(FREQUENCIES)
-    centres = (np.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE
-    cosines = np.round(16 * np.cos(np.pi * frequency[:, None] * centres))
-    brightness = thumbnails.mean(axis=(1, 2), keepdims=True).round()
-    spectra = np.round(cosines @ (thumbnails - brightness) @ cosines.T / 16)
-    spectra[:, 0, 0] = 0
-    shading = spectra[:, 1, 0] / _lengths(spectra.reshape(len(spectra), -1))
+    count = len(thumbnails)
+    across = np.diff(thumbnails, axis=2)[:, 1:]
+    down = np.diff(thumbnails, axis=1)[:, :, 1:]
+    # Capped, so that a few hard edges, such as those of black bars, do not outweigh the picture.
+    edges = np.stack([across, down], axis=1).clip(-EDGE_CAP, EDGE_CAP)
 
-    # A photo's spectrum falls with frequency. Undoing that keeps all skies from looking alike.
-    weights = np.round(np.hypot(frequency[:, None], frequency))
-    vectors = (spectra * weights).reshape(len(spectra), -1)
+    centres = (np.arange(THUMBNAIL_SIDE - 1) + 0.5) / (THUMBNAIL_SIDE - 1)
+    cosines = np.round(16 * np.cos(np.pi * np.arange(FREQUENCIES)[:, None] * centres))
+    cosines[0] = 11  # gives the constant row the length of the others
+    vectors = (cosines @ edges @ cosines.T).reshape(count, VECTOR_SIZE)
+
     # A blank image has no edges, and matches only blank images of its own brightness.
+    brightness = thumbnails.mean(axis=(1, 2)).round()
     blank = np.flatnonzero(~vectors.any(axis=1))
-    vectors[blank, brightness.ravel()[blank].astype(int) * FREQUENCIES**2 // 256] = 1
+    vectors[blank, brightness[blank].astype(int) * VECTOR_SIZE // 256] = 1
+
+    contrast = (thumbnails - brightness[:, None, None]).reshape(count, -1)
+    top, bottom = np.split(contrast, 2, axis=1)
+    shading = (top - bottom).sum(axis=1) / (THUMBNAIL_SIDE * _lengths(contrast))
     return np.round(LENGTH * vectors / _lengths(vectors)[:, None]), shading
 
 

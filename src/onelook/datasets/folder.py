@@ -19,6 +19,7 @@ class DataFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._output_images: dict[Path, None] = {}  # those that were passed over, in order
+        self._folder_by_split: dict[str | None, Path] = {}  # the first that was asked about
         self._markers_read: set[Path] = set()
         self._outputs: dict[Path, set[str]] = defaultdict(set)
 
@@ -57,6 +58,12 @@ class DataFolder:
         """Return the split of a file that labels many images: by its name, or by its folder's."""
         return split_in_name(path.stem) or self.splits.split_of(path.parent)
 
+    def split_of_image(self, image: Path) -> str:
+        """Return the split that an image's folder names. Without one it trains."""
+        split = self.splits.split_of(image.parent)
+        self._folder_by_split.setdefault(split, image.parent)
+        return split or "train"
+
     def outputs_in(self, folder: Path) -> set[str]:
         """Return the names in a folder that a marker, there or anywhere above, lists as ours."""
         above = folder
@@ -69,14 +76,21 @@ class DataFolder:
         return self._outputs[folder]
 
     def notes(self) -> list[str]:
-        """Say which images were passed over as outputs."""
-        if not self._output_images:
-            return []
-        return [
-            f"{len(self._output_images)} images, such as {next(iter(self._output_images))}, were "
-            "written by a run or a prediction, and are not used. To use them, move them to a "
-            f"folder of your own, where no {OUTPUT_MARKER} file lists them."
-        ]
+        """Say which images were passed over as outputs, and which train for want of a split."""
+        notes = []
+        if self._output_images:
+            example = next(iter(self._output_images))
+            notes.append(
+                f"{len(self._output_images)} images, such as {example}, were written by a run or a "
+                "prediction, and are not used. To use them, move them to a folder of your own, "
+                f"where no {OUTPUT_MARKER} file lists them."
+            )
+        if self._folder_by_split.keys() >= {None, "train"}:
+            notes.append(
+                f"Images in folders that name no split, such as {self._folder_by_split[None]}, "
+                "are added to train."
+            )
+        return notes
 
     @cached_property
     def _entries_by_suffix(self) -> dict[str, list[Entry]]:

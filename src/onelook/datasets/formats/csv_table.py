@@ -34,6 +34,7 @@ FILE_PER_IMAGE = False
 DELIMITERS = ",;\t|"
 TITLE_ROWS = 10  # at most, above the header
 UNNAMED_CLASS = "object"
+THOUSANDS = re.compile(r"[1-9][.,]\d{3}([.,]\d+)?")
 
 # What a column holds -> its headings, best first, in lower case and without punctuation.
 HEADINGS = {
@@ -90,7 +91,17 @@ def read(folder: DataFolder, files: Sequence[Path], only: str | None) -> Dataset
         layout = _find_layout(text)
         if layout is None:
             raise InputError(f"{path}: no header names the columns for the file and the box.")
-        entries = _group_by_image(_read_rows(text, layout, path, builder))
+        if "class" not in layout.columns:
+            builder.note(f"{path} has no column `class`, so every box is an '{UNNAMED_CLASS}'.")
+        table = _read_cells(text, layout, path)
+        _refuse_thousands(table, layout, path)
+        rows = []
+        for line, cells in table.items():
+            try:
+                rows.append(_parse_row(cells, layout, line, builder))
+            except InputError as error:
+                builder.report(path, line, f"{error} The row is left out.")
+        entries = _group_by_image(rows)
         builder.add_file(path, entries, from_xywh=layout.box_columns == CORNER_AND_SIZE)
     return builder.build(sort_names=True)
 
@@ -129,34 +140,46 @@ def _is_retinanet_row(cells: list[str]) -> bool:
     return is_number == [False, True, True, True, True, False] and is_image(cells[0])
 
 
-def _read_rows(text: str, layout: _Layout, path: Path, builder: DatasetBuilder) -> list[_Row]:
+def _read_cells(text: str, layout: _Layout, path: Path) -> dict[int, list[str]]:
+    """Split the rows below the header into cells, and return them by line number."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=layout.delimiter)
-    rows = []
+    table = {}
     try:
         for cells in islice(reader, layout.skipped_rows, None):
-            if not "".join(cells).strip() or _repeats_header(cells, layout):
-                continue
-            try:
-                rows.append(_parse_row(cells, layout, reader.line_num, builder))
-            except InputError as error:
-                builder.report(path, reader.line_num, f"{error} The row is left out.")
+            padded = [cell.strip() for cell in cells] + [""] * (layout.width - len(cells))
+            if any(padded) and not _repeats_header(padded, layout):
+                table[reader.line_num] = padded
     except csv.Error as error:
         where = place(path, reader.line_num)
         raise InputError(f"{where}: this is not valid CSV ({error}). Check its quotes.") from error
-    return rows
+    return table
+
+
+def _refuse_thousands(table: dict[int, list[str]], layout: _Layout, path: Path) -> None:
+    """Refuse `1.260` and `1,260`, unless other numbers show that the mark is a decimal one."""
+    columns = [layout.columns[role] for role in layout.box_columns]
+    numbers = [(line, cells[column]) for line, cells in table.items() for column in columns]
+    for mark in ".,":
+        marked = [(line, number) for line, number in numbers if mark in number]
+        doubtful = [(line, number) for line, number in marked if THOUSANDS.fullmatch(number)]
+        if doubtful and len(doubtful) == len(marked):
+            line, number = doubtful[0]
+            raise InputError(
+                f"{place(path, line)}: the '{mark}' in {number} may mark thousands or decimals. "
+                "Save the numbers without thousands separators."
+            )
 
 
 def _repeats_header(cells: list[str], layout: _Layout) -> bool:
     """Recognise the header of a second table that was appended to the first."""
-    first_box_cell = cells[layout.columns[layout.box_columns[0]] :][:1]
-    return "".join(first_box_cell)[:1].isalpha() and "file" in _columns(cells)
+    first_number = cells[layout.columns[layout.box_columns[0]]]
+    return first_number[:1].isalpha() and "file" in _columns(cells)
 
 
 def _parse_row(cells: list[str], layout: _Layout, line: int, builder: DatasetBuilder) -> _Row:
-    if "".join(cells[layout.width :]).strip():
+    if any(cells[layout.width :]):
         raise InputError(f"it has {len(cells)} cells, and the header has {layout.width}.")
-    cells = cells + [""] * (layout.width - len(cells))
-    cell = {role: cells[column].strip() for role, column in layout.columns.items()}
+    cell = {role: cells[column] for role, column in layout.columns.items()}
     if not cell["file"]:
         raise InputError("it names no image.")
     if "\n" in cell["file"]:
@@ -177,12 +200,10 @@ def _parse_row(cells: list[str], layout: _Layout, line: int, builder: DatasetBui
 
 
 def _box(cells: list[str], layout: _Layout) -> Box:
-    numbers = [to_number(cell) for cell in cells]
+    numbers = [to_number("".join(cell.split())) for cell in cells]  # spaces may mark thousands
     for cell, number in zip(cells, numbers, strict=True):
         if math.isnan(number):
             raise InputError(f"expected a number, but found '{cell[:40]}'.")
-        if layout.delimiter == "," and re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-            raise InputError(f"the comma in '{cell}' may mark thousands or decimals.")
     if layout.box_columns == CENTRE_AND_SIZE:
         return from_centre(*numbers)
     if layout.box_columns == CORNER_AND_SIZE:

@@ -5,7 +5,7 @@ Its `objects` have a `bbox` of x, y, width and height in pixels, and a class num
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 from onelook.datasets.builder import DatasetBuilder
 from onelook.datasets.dataset import Dataset
@@ -36,7 +36,7 @@ def read(folder: DataFolder, files: Sequence[Path], only: str | None) -> Dataset
     for path, rows in rows_of.items():
         with expecting(NAME, path):
             categories += [category for row in rows.values() for category, _ in _objects(row)]
-    numbers = [category for category in categories if _is_class_number(category)]
+    numbers = [category for category in categories if isinstance(category, int)]
     if numbers:
         for number in range(max(numbers) + 1):
             builder.class_id(_class_name(number))
@@ -66,7 +66,7 @@ def _read_rows(path: Path) -> dict[int, Json]:
     return rows
 
 
-def _objects(row: Json) -> list[tuple[object, list[float]]]:
+def _objects(row: Json) -> list[tuple[int | str, list[float]]]:
     """Return each object's class and box, from a mapping of lists or from a list of mappings."""
     objects = row.get("objects", row) or []
     if isinstance(objects, list):
@@ -74,7 +74,7 @@ def _objects(row: Json) -> list[tuple[object, list[float]]]:
     else:
         boxes = objects.get("bbox") or objects.get("bboxes") or []
         pairs = list(zip(_classes(objects), boxes, strict=True)) if boxes else []
-    return [(category, [to_number(value) for value in bbox]) for category, bbox in pairs]
+    return [(_category(category), list(map(to_number, bbox))) for category, bbox in pairs]
 
 
 def _classes(objects: Json) -> Any:
@@ -82,13 +82,15 @@ def _classes(objects: Json) -> Any:
     return objects[key]
 
 
-def _is_class_number(category: object) -> TypeGuard[int]:
-    return isinstance(category, int) and 0 <= category < limits.CLASSES
+def _category(value: object) -> int | str:
+    """Return a class's number, however it is written, or else its name."""
+    number = to_number(value)
+    if number.is_integer() and 0 <= number < limits.CLASSES:
+        return int(number)
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError(f"{value!r} is no class name or number")
+    return clean_name(value)
 
 
-def _class_name(category: object) -> str:
-    if _is_class_number(category):
-        return f"class{category}"
-    if not isinstance(category, str) or not category.strip():
-        raise ValueError(f"{category!r} is no class name or number")
-    return clean_name(category)
+def _class_name(category: int | str) -> str:
+    return f"class{category}" if isinstance(category, int) else category

@@ -46,7 +46,7 @@ def _labels(shapes: list[dict[str, Any]], path: Path, builder: DatasetBuilder) -
     labels: dict[object, Label] = {}
     for number, shape in enumerate(shapes, start=1):
         class_name = clean_name(shape["label"])
-        kind = shape.get("shape_type") or "polygon"
+        kind = clean_name(shape.get("shape_type")).lower() or "polygon"
         name = f"shape {number} ({class_name})"
         if class_name in NOT_CLASSES:
             continue

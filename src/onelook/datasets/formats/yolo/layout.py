@@ -227,7 +227,7 @@ def _add_unconfigured_images(layout: Layout, folder: DataFolder) -> None:
 
     layout.is_guessed = True
     for image in folder.images:
-        layout.images[folder.splits.split_of(image.parent) or "train"].append(image)
+        layout.images[folder.split_of_image(image)].append(image)
 
 
 def _is_image_list(path: Path) -> bool:

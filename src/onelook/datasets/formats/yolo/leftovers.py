@@ -34,9 +34,10 @@ def find_leftovers(label_of: Mapping[Path, Path | None], root: Path, is_guessed:
         by_folder[os.path.dirname(image)].append(image)
     labelled = {name for name, images in by_folder.items() if any(map(label_of.get, images))}
     # `predict --save drawn labels` leaves its pictures beside a folder of labels and class names.
-    own = {name for name in labelled if not os.path.isfile(f"{name}/labels/classes.txt")}
-    own = own or labelled
-    if own == by_folder.keys() and all(label_of.values()):
+    predicted = {name for name in labelled if os.path.isfile(f"{name}/labels/classes.txt")}
+    predicted = {name for name in predicted if not split_in_name(os.path.basename(name))}
+    own = (labelled - predicted) or labelled
+    if not own or (own == by_folder.keys() and all(label_of.values())):
         return set()
 
     originals = defaultdict(list)
@@ -53,12 +54,15 @@ def find_leftovers(label_of: Mapping[Path, Path | None], root: Path, is_guessed:
             if _are_drawn_copies(copies, originals):
                 leftovers.update(copies)
             continue
-        is_stray = is_guessed and keeps_images_apart and not _may_hold_data(_below(name, root))
-        is_named_as_output = OUTPUT_FOLDER.search(_below(name, root)) and is_guessed
-        is_bare = name not in labelled
-        if (is_bare and (is_stray or is_named_as_output)) or _are_drawn_copies(images, originals):
+        path = _below(name, root)
+        if BACKGROUND_FOLDER.search(path.replace("_", " ")):
+            continue
+        is_stray = keeps_images_apart and not _is_image_folder(path) and not split_in_name(path)
+        is_out_of_place = is_stray or OUTPUT_FOLDER.search(path) is not None
+        is_bare = is_guessed and name not in labelled
+        if (is_bare and is_out_of_place) or _are_drawn_copies(images, originals):
             leftovers.update(images)
-    return leftovers if own else set()
+    return leftovers
 
 
 def _below(folder: str, root: Path) -> str:
@@ -68,11 +72,6 @@ def _below(folder: str, root: Path) -> str:
 
 def _is_image_folder(folder: str) -> bool:
     return any(name in IMAGE_FOLDERS for name in folder.split("/"))
-
-
-def _may_hold_data(folder: str) -> bool:
-    is_background = BACKGROUND_FOLDER.search(folder.replace("_", " ")) is not None
-    return is_background or _is_image_folder(folder) or split_in_name(folder) is not None
 
 
 def _has_original(image: Path, originals: Mapping[str, list[Path]]) -> bool:
