@@ -257,7 +257,8 @@ def test_coco_in_fractions_is_refused(tmp_path):
 
 
 def test_voc_beside_renamed_images_with_parts(tmp_path):
-    part = "<part><name>head</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></part>"
+    corners = "<xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax>"
+    part = f"<part><name>head</name><bndbox>{corners}</bndbox></part>"
     for split in ("train", "valid"):
         picture(tmp_path / split / "a.png")
         voc(tmp_path / split / "a.xml", "old name.jpg", part)

@@ -1,16 +1,19 @@
 """The files in a data set's folder, with the user's own told apart from outputs."""
 
-import os
 from collections import defaultdict
 from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from onelook.datasets.locate import ImageIndex, folded
 from onelook.datasets.splits import SplitFolders, split_in_name
-from onelook.io.images import IMAGE_SUFFIXES, is_image
+from onelook.io.images import IMAGE_SUFFIXES
 from onelook.io.reading import OUTPUT_MARKER, Entry, read_marker, walk_entries
 
 IMAGE = "image"  # stands for every image suffix
+
+EntriesByKind = dict[tuple[str, bool], list[Entry]]  # by suffix, and whether they are outputs
 
 
 class DataFolder:
@@ -29,17 +32,26 @@ class DataFolder:
 
     def entries(self, suffix: str, *, outputs: bool = False) -> list[Entry]:
         """Do the same as `files`, without the cost of a `Path` for each."""
-        found = self._entries_by_suffix.get(suffix, [])
-        return [entry for entry in found if self._is_output(entry) == outputs]
+        return self._entries.get((suffix, outputs), [])
+
+    def names_by_folder(self, suffix: str) -> dict[Path, list[str]]:
+        """Group the names of the user's files with a suffix by their folder."""
+        names = defaultdict(list)
+        for folder, entries in groupby(self.entries(suffix), attrgetter("folder")):
+            names[folder] += [entry.name for entry in entries]
+        return names
 
     @cached_property
     def images(self) -> list[Path]:
         """The user's images, in order of name."""
-        return self._own_images(self._entries_by_suffix.get(IMAGE, []))
+        self._output_images |= dict.fromkeys(self.files(IMAGE, outputs=True))
+        return self.files(IMAGE)
 
     def images_in(self, folder: Path) -> list[Path]:
         """List the user's images under a folder, which may lie outside the root."""
-        return self._own_images([entry for entry in walk_entries(folder) if is_image(entry.name)])
+        entries = self._walk(folder)
+        self._output_images |= dict.fromkeys(entry.path for entry in entries[IMAGE, True])
+        return [entry.path for entry in entries[IMAGE, False]]
 
     def is_named_like_an_image(self, name: str) -> bool:
         """Tell whether a file's name is that of `a.txt` or `a.jpg.txt`, for some image `a.jpg`."""
@@ -51,8 +63,8 @@ class DataFolder:
 
     @cached_property
     def splits(self) -> SplitFolders:
-        entries = (entry for entries in self._entries_by_suffix.values() for entry in entries)
-        return SplitFolders(self.root, {entry.folder for entry in entries if not entry.is_output})
+        own = (entries for (_, is_output), entries in self._entries.items() if not is_output)
+        return SplitFolders(self.root, {entry.folder for entries in own for entry in entries})
 
     def split_of_file(self, path: Path) -> str | None:
         """Return the split of a file that labels many images: by its name, or by its folder's."""
@@ -93,26 +105,20 @@ class DataFolder:
         return notes
 
     @cached_property
-    def _entries_by_suffix(self) -> dict[str, list[Entry]]:
-        by_suffix = defaultdict(list)
-        for entry in walk_entries(self.root):
-            suffix = entry.name[entry.name.rfind(".") :].lower()
-            by_suffix[IMAGE if suffix in IMAGE_SUFFIXES else suffix].append(entry)
-        return by_suffix
+    def _entries(self) -> EntriesByKind:
+        return self._walk(self.root)
 
     @cached_property
     def _image_names(self) -> set[str]:
         names = {folded(entry.name) for entry in self.entries(IMAGE)}
-        return names | {os.path.splitext(name)[0] for name in names}
+        return names | {name.rpartition(".")[0] for name in names}
 
-    def _is_output(self, entry: Entry) -> bool:
-        return entry.is_output or entry.name in self.outputs_in(entry.folder)
-
-    def _own_images(self, entries: list[Entry]) -> list[Path]:
-        images = []
-        for entry in entries:
-            if self._is_output(entry):
-                self._output_images[entry.path] = None
-            else:
-                images.append(entry.path)
-        return images
+    def _walk(self, top: Path) -> EntriesByKind:
+        by_kind: EntriesByKind = defaultdict(list)
+        for folder, entries in groupby(walk_entries(top), attrgetter("folder")):
+            outputs = self.outputs_in(folder)  # a walk does not see the markers above its top
+            for entry in entries:
+                suffix = entry.name[entry.name.rfind(".") :].lower()
+                is_output = entry.is_output or entry.name in outputs
+                by_kind[IMAGE if suffix in IMAGE_SUFFIXES else suffix, is_output].append(entry)
+        return by_kind

@@ -12,10 +12,11 @@ from onelook.datasets.folder import DataFolder
 from onelook.datasets.formats import FORMATS, Format, coco
 from onelook.datasets.formats.parsing import read_json
 from onelook.datasets.formats.yolo import reader as yolo
-from onelook.datasets.formats.yolo.layout import CONFIG_SUFFIXES, find_config, layout_from_config
+from onelook.datasets.formats.yolo.layout import CONFIG_SUFFIXES, find_config
 from onelook.datasets.hold_out import HoldOut, hold_out_validation
 from onelook.errors import InputError
 from onelook.io.reading import OUTPUT_MARKER
+from onelook.structures.boxes import Array
 
 Data = Dataset | str | os.PathLike[str]
 FoundLabels = dict[Format, list[Path]]
@@ -54,7 +55,7 @@ def _read_file(path: Path, only: str | None) -> Dataset:
     """Read the data set that a config file describes, or in the format of the given label file."""
     folder = DataFolder(path.parent)
     if path.suffix.lower() in CONFIG_SUFFIXES:
-        return yolo.read_layout(folder, layout_from_config(path, folder), only)
+        return yolo.read_with_config(folder, path, only)
 
     if not folder.images:  # labels often have a folder of their own, beside that of the images
         label_folders = [above for above in path.parents[:3] if above.name.lower() == "labels"]
@@ -107,15 +108,13 @@ def _read_configured(config: Path, folder: DataFolder, only: str | None) -> Data
     """Read the YOLO labels that a config file describes. Return None if only others exist."""
     home = folder if config.parent == folder.root else DataFolder(config.parent)
     others = _find_labels(folder, [other for other in FORMATS if other is not yolo])
-    layout = layout_from_config(config, home)
-    if home is not folder:
-        images = (image for split in layout.images.values() for image in split)
-        if all(image.is_relative_to(home.root) for image in images):
-            _refuse_labels_outside(config, folder, [yolo.find(folder), *others.values()])
-
-    dataset = yolo.read_layout(home, layout, only, allow_predicted=not others)
+    dataset = yolo.read_with_config(home, config, only, allow_predicted=not others)
     if others and not _count_labelled(dataset):
         return None
+    if home is not folder:
+        images = (sample.path for sample in dataset.split("all"))
+        if all(image.is_relative_to(home.root) for image in images):
+            _refuse_labels_outside(config, folder, [yolo.find(folder), *others.values()])
     for label_format, files in others.items():
         dataset.notes.append(
             f"The YOLO labels that {config.name} describes are used. The {label_format.NAME} "
@@ -195,7 +194,7 @@ def _first_disagreement(dataset: Dataset, other: Dataset) -> Path | None:
     return None
 
 
-def _are_close(first: Sample, second: Sample) -> np.ndarray:
+def _are_close(first: Sample, second: Sample) -> Array:
     """Tell for each pair of the samples' N and M boxes whether they are the same, as (N, M)."""
     is_close = np.ones((len(first.xyxy), len(second.xyxy)), bool)
     for edge in range(4):
@@ -225,9 +224,10 @@ def _explain_unrecognised_files(folder: DataFolder) -> None:
     """Raise the error of a file that may have been meant as labels, if one has any."""
     for path in folder.files(".json"):
         read_json(path)
-    for path in folder.files(".csv"):
+    tables = folder.files(".csv")
+    if tables:
         raise InputError(
-            f"{path}: no usable label was found. A table of labels is UTF-8, and has a header "
+            f"{tables[0]}: no usable label was found. A table of labels is UTF-8, and has a header "
             "such as `filename,class,xmin,ymin,xmax,ymax`. One with a column of scores holds "
             "predictions, and is not read."
         )

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,14 +34,11 @@ def peek(path: Path) -> str:
 
 def find_sidecars(folder: DataFolder, suffix: str, is_ours: Callable[[str], bool]) -> list[Path]:
     """List the files in those folders where one that is named like an image passes `is_ours`."""
-    names_by_folder = defaultdict(list)
-    for entry in folder.entries(suffix):
-        names_by_folder[entry.folder].append(entry.name)
     files = []
-    for parent, names in names_by_folder.items():
-        sidecars = list(filter(folder.is_named_like_an_image, names))
-        peeked = sidecars[:: len(sidecars) // PEEKED_FILES + 1]
-        if any(is_ours(peek(parent / name)) for name in peeked):
+    for parent, names in folder.names_by_folder(suffix).items():
+        peeked = names[:: len(names) // PEEKED_FILES + 1]
+        passed = (name for name in peeked if is_ours(peek(parent / name)))
+        if any(map(folder.is_named_like_an_image, passed)):
             files += [parent / name for name in names]
     return files
 

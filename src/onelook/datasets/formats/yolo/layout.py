@@ -7,10 +7,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onelook.datasets.dataset import Problem
 from onelook.datasets.folder import DataFolder
@@ -82,49 +81,72 @@ def _has_training_list(path: Path) -> bool:
     return bool(train and locate(train, _darknet_bases(path)))
 
 
-def layout_from_config(path: Path, folder: DataFolder) -> Layout:
-    """Read a YAML or Darknet file that lies in `folder`."""
-    layout = _from_darknet(path, folder) if path.suffix == ".data" else _from_yaml(path, folder)
+def find_layout(folder: DataFolder, config: Path | None, only: str | None) -> Layout:
+    """Follow the YAML or Darknet file in `folder`, if it has one that lists images.
+
+    Otherwise take the splits from lists such as `train.txt`, or else from the folders' names. If
+    `only` names a split, the others may be left out.
+    """
+    if config is None:
+        layout = Layout()
+    elif config.suffix == ".data":
+        layout = _from_darknet(config, folder)
+    else:
+        layout = _from_yaml(config, folder, only)
     if not layout.images:
         _add_unconfigured_images(layout, folder)
-    return layout
-
-
-def layout_from_folder(folder: DataFolder) -> Layout:
-    """Take the splits from lists such as `train.txt`, or else from the names of the folders."""
-    layout = Layout()
-    _add_unconfigured_images(layout, folder)
     return layout
 
 
 # data.yaml
 
 
-def _from_yaml(path: Path, folder: DataFolder) -> Layout:
+def _from_yaml(path: Path, folder: DataFolder, only: str | None) -> Layout:
     config = read_yaml(path)
     layout = Layout(has_keypoints="kpt_shape" in config)
+    if config.get("names"):
+        _set_names(layout, config, path)
+    entries = _split_entries(config, path)
+    wanted = [entry for entry in entries if entry.split == only]
+    # Without names, every label file has a say in the classes.
+    is_partial = bool(wanted and layout.names)
+
     bases = _yaml_bases(path.parent, config.get("path"))
+    for entry in wanted if is_partial else entries:
+        images = _images_at(locate(entry.path, bases), bases, folder, layout)
+        layout.images[entry.split] += images
+        if images:
+            continue
+        fault = (
+            f"`{entry.key}: {entry.path}` leads to no images. "
+            "Correct it to a path from this file's folder."
+        )
+        if entry.split != "test" or is_partial:
+            raise InputError(f"{path}: {fault}")
+        layout.problems.append(Problem(path, None, fault))
+    if entries and not is_partial and "test" not in layout.images:
+        _add_test_folder(layout, folder)  # exports often leave it out of the file
+    return layout
+
+
+class _SplitEntry(NamedTuple):
+    split: str
+    key: str  # as the file spells it
+    path: str
+
+
+def _split_entries(config: dict[str, Any], path: Path) -> list[_SplitEntry]:
+    entries = []
     for key, value in config.items():
         split = _split_for_key(key)
         if not split:
             continue
-        for entry in value if isinstance(value, list) else [value]:
-            if not isinstance(entry, str):
+        for written in value if isinstance(value, list) else [value]:
+            if not isinstance(written, str):
                 raise InputError(f"{path}: `{key}` must be a path or a list of paths.")
-            if entry.lower() in NO_PATH:
-                continue
-            images = _images_at(locate(entry, bases), bases, folder, layout)
-            fault = f"`{key}: {entry}` leads to no images. Give a path from this file's folder."
-            if not images and split != "test":
-                raise InputError(f"{path}: {fault}")
-            if not images:
-                layout.problems.append(Problem(path, None, fault))
-            layout.images[split] += images
-    if layout.images and "test" not in layout.images:  # exports often leave it out of the file
-        _add_test_folder(layout, folder)
-    if config.get("names"):
-        _set_names(layout, config, path)
-    return layout
+            if written.lower() not in NO_PATH:
+                entries.append(_SplitEntry(split, key, written))
+    return entries
 
 
 def _split_for_key(key: str) -> str | None:
@@ -231,9 +253,8 @@ def _add_unconfigured_images(layout: Layout, folder: DataFolder) -> None:
 
 
 def _is_image_list(path: Path) -> bool:
-    with suppress(IndexError):
-        return is_image(peek(path).strip().splitlines()[0].strip().strip('"'))
-    return False
+    lines = peek(path).strip().splitlines()
+    return bool(lines) and is_image(lines[0].strip().strip('"'))
 
 
 def _images_at(

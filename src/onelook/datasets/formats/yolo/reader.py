@@ -16,7 +16,7 @@ from onelook.datasets.formats.yolo.label_files import (
     find_name_files,
     read_names,
 )
-from onelook.datasets.formats.yolo.layout import Layout, layout_from_folder
+from onelook.datasets.formats.yolo.layout import Layout, find_layout
 from onelook.datasets.formats.yolo.leftovers import find_leftovers
 from onelook.datasets.formats.yolo.rows import RowReader, rows_in_fractions
 from onelook.datasets.labels import ImageLabels, require_box_limit
@@ -40,13 +40,14 @@ def _looks_like_yolo(text: str) -> bool:
 
 def read(folder: DataFolder, files: Sequence[Path], only: str | None) -> Dataset:
     """Read a folder that has no config file. Its images lead to the label files."""
-    return read_layout(folder, layout_from_folder(folder), only)
+    return read_with_config(folder, None, only)
 
 
-def read_layout(
-    folder: DataFolder, layout: Layout, only: str | None, *, allow_predicted: bool = True
+def read_with_config(
+    folder: DataFolder, config: Path | None, only: str | None, *, allow_predicted: bool = True
 ) -> Dataset:
-    """Read the images in `layout`. Labels from `predict` count only if there are no others."""
+    """Read a data set. Label files that `predict` wrote count only if there are no others."""
+    layout = find_layout(folder, config, only)
     builder = DatasetBuilder(folder, NAME)
     builder.problems += layout.problems
     builder.notes += layout.notes
@@ -57,7 +58,7 @@ def read_layout(
     splits = {name: layout.images[name] for name in layout.images if name == only or not is_partial}
     label_of = {image: own_files.find(image) for images in splits.values() for image in images}
     if is_partial and not any(label_of.values()):  # the other splits may have labels of their own
-        return read_layout(folder, layout, None, allow_predicted=allow_predicted)
+        return read_with_config(folder, config, None, allow_predicted=allow_predicted)
 
     is_predicted = allow_predicted and not any(label_of.values())
     label_of = _with_predictions(label_of, builder, is_predicted)
@@ -72,7 +73,7 @@ def read_layout(
                 _add_image(image, label_of[image], split, reader, class_lists, builder)
     if is_partial and 0 not in reader.used_numbers:
         # The labels may count from 1, and it can take the other splits to show that.
-        return read_layout(folder, layout, None, allow_predicted=allow_predicted)
+        return read_with_config(folder, config, None, allow_predicted=allow_predicted)
     reader.refuse_general_mistakes()
 
     for path in own_files.without_image(set(label_files)):
