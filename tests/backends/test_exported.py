@@ -41,7 +41,7 @@ def test_finished_detections(tmp_path, capsys, engine, num_classes, batch):
     found = Detector(path, engine=engine, precision="float32").predict(IMAGE)
     np.testing.assert_allclose(rows_of(found), DETECTIONS[:2], atol=1e-5)
     assert len(Detector(path, engine=engine, conf=0).predict(IMAGE)) == 3
-    assert "cap" not in capsys.readouterr().err
+    assert "cap of" not in capsys.readouterr().err
 
 
 def test_finished_detections_in_an_openvino_folder(tmp_path):
@@ -63,11 +63,19 @@ def test_no_detections(tmp_path):
 def test_a_reached_cap_is_noted_once(tmp_path, capsys):
     path = constant_model(tmp_path / "a.onnx", DETECTIONS, 2)
     Detector(path).predict(IMAGE)
-    assert "cap" not in capsys.readouterr().err  # the last row is under conf, so none is missing
+    assert "cap of" not in capsys.readouterr().err  # the last row is under conf, so none is missing
     detector = Detector(path, conf=0.05)
     detector.predict(IMAGE)
     detector.predict(IMAGE)
     assert capsys.readouterr().err.count("cap of 3 detections") == 1
+
+
+def test_a_threshold_inside_is_noted_when_lower_scores_are_wanted(tmp_path, capsys):
+    path = constant_model(tmp_path / "a.onnx", padded(DETECTIONS), 2)
+    Detector(path).predict(IMAGE)
+    assert not capsys.readouterr().err
+    Detector(path, conf=0.001).predict(IMAGE)
+    assert "NMS is inside" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("num_classes", "num_anchors"), [(2, 300), (296, 84), (296, 6), (2, 6)])

@@ -23,6 +23,8 @@ from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array, from_centres
 from onelook.structures.candidates import Candidates
 
+USUAL_EXPORT_CONF = 0.25
+
 
 class ExportedModel(NamedTuple):
     path: Path  # for messages
@@ -47,7 +49,7 @@ class ExportedBackend:
         self._path = model.path
         self._input_dtype = model.input_dtype
         self._fixed_batch = fixed_batch
-        self._has_noted_cap = False
+        self._notes: set[str] = set()
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
         return [self._read_output(self._run(image, bulk), conf) for image in images]
@@ -64,9 +66,11 @@ class ExportedBackend:
         """Tell the output's layout, and read the first image's part of it."""
         num_classes = self.metadata.num_classes
         if output.ndim == 2 and _are_detections(output[:, 1:], num_classes):
-            return _from_detections(output[output[:, 0] == 0, 1:], num_classes, conf)
+            rows = output[output[:, 0] == 0, 1:]
+            self._note_missing_detections(rows, conf, is_capped=False)
+            return _from_detections(rows, num_classes, conf)
         if output.ndim == 3 and _are_detections(output[0], num_classes):
-            self._note_if_full(output[0], conf)
+            self._note_missing_detections(output[0], conf, is_capped=True)
             return _from_detections(output[0], num_classes, conf)
         if output.ndim == 3 and output.shape[1] == 4 + num_classes:
             return _from_raw(output[0], conf)
@@ -76,15 +80,25 @@ class ExportedBackend:
             "class. Export a YOLO detection model."
         )
 
-    def _note_if_full(self, detections: Array, conf: float) -> None:
-        """Say, once, that the export's fixed number of rows may have left objects out."""
-        is_full = len(detections) > 0 and detections[:, 4].min() > conf
-        if is_full and not self._has_noted_cap:
-            self._has_noted_cap = True
-            note(
-                f"{self._path}: an image reached this export's cap of {len(detections)} "
-                "detections, so some may be missing. Export it again with a higher max_det."
+    def _note_missing_detections(self, rows: Array, conf: float, is_capped: bool) -> None:
+        """Say so if the export may have dropped detections that the caller asked for."""
+        scores = rows[:, 4]
+        if is_capped and len(rows) > 0 and scores.min() > conf:
+            self._note_once(
+                f"an image reached this export's cap of {len(rows)} detections, so some may be "
+                "missing. Export it again with a higher max_det."
             )
+        has_threshold = not is_capped or (scores == 0).any()  # NMS pads with zeros
+        if has_threshold and 0 <= conf < USUAL_EXPORT_CONF:
+            self._note_once(
+                "NMS is inside, and drops every score under the conf that it was exported with, "
+                f"usually {USUAL_EXPORT_CONF}. To validate a model, export it without NMS."
+            )
+
+    def _note_once(self, message: str) -> None:
+        if message not in self._notes:
+            self._notes.add(message)
+            note(f"{self._path}: {message}")
 
 
 def standard_input(image: Array) -> Array:
