@@ -767,6 +767,15 @@ def test_drawings_without_a_marker_are_passed_over(tmp_path, layout, drawing):
     assert "drawings" in assert_reads(tmp_path, count=2).notes[0]
 
 
+def test_old_predictions_without_a_marker_lend_neither_labels_nor_names(tmp_path):
+    for image in pictures(tmp_path):
+        write(image.with_suffix(".txt"), ROWS)
+        draw_on(image, tmp_path / "seen" / image.name)
+        write(tmp_path / f"seen/labels/{image.stem}.txt", PREDICTED)
+    write(tmp_path / "seen/labels/classes.txt", "bus\ncar\n")
+    assert_reads(tmp_path, [("class0", *TRUTH[0][1:]), ("class1", *TRUTH[1][1:])], count=3)
+
+
 def test_backgrounds_are_not_taken_for_drawings(tmp_path):
     yolo(tmp_path, config="", folder="{kind}", splits=("all",))
     for name in ("images/0-2.jpg", "images/sky/1.jpg", "backgrounds/0.jpg"):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -30,7 +31,7 @@ class DatasetBuilder:
         self._splits: dict[str, list[Sample]] = {name: [] for name in SPLITS}
         self._added: dict[tuple[str, Path], tuple[Sample, Path]] = {}  # with its label file
         self._missing: list[Problem] = []
-        self._image_sets: _ImageSets | None = None
+        self._image_sets: _ImageSets | None = None  # set by the first `add_sidecar`
         self._unlisted = 0
 
     def class_id(self, name: str) -> int:
@@ -176,15 +177,13 @@ class DatasetBuilder:
         stem = source.stem
         # The file's own name comes first: the name inside goes stale when pairs are renamed.
         own_name = stem if is_image(stem) else stem + PurePath(stated.file_name).suffix
-        for written, any_suffix in (
-            (f"{near}/{own_name}", False),
-            (f"{near}/{stem}", True),
-            (stated.file_name, True),
-        ):
-            image = self.folder.index.find(written, labels_folder, split, any_suffix=any_suffix)
-            if image:
-                break
-        else:
+        find = partial(self.folder.index.find, labels_folder=labels_folder, split=split)
+        image = (
+            find(f"{near}/{own_name}")
+            or find(f"{near}/{stem}", any_suffix=True)
+            or find(stated.file_name, any_suffix=True)
+        )
+        if image is None:
             alternative = f", or '{stated.file_name}'" if stated.file_name else ""
             message = f"no one image is named like this file{alternative}."
             self._missing.append(Problem(source, None, message))

@@ -36,7 +36,7 @@ class DataFolder:
 
     def names_by_folder(self, suffix: str) -> dict[Path, list[str]]:
         """Group the names of the user's files with a suffix by their folder."""
-        names = defaultdict(list)
+        names: dict[Path, list[str]] = defaultdict(list)
         for folder, entries in groupby(self.entries(suffix), attrgetter("folder")):
             names[folder] += [entry.name for entry in entries]
         return names

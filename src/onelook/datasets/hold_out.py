@@ -16,13 +16,15 @@ HoldOut = Callable[[list[Sample]], list[bool]]  # tells for each sample whether 
 VAL_SHARE = 0.2
 VAL_SHARE_TOLERANCE = 0.1
 ONE_SCENE_SHARE = 0.9  # a group with more of the images leaves too few others to validate on
+ROBOFLOW_MARK = ".rf."  # as in `photo_jpg.rf.<hash>.jpg`
 
 
 def hold_out_validation(dataset: Dataset, choose: HoldOut | None = None) -> Dataset:
     """Move about a fifth of the training images to "val", or those that `choose` picks."""
     samples = dataset.splits["train"]
+    reason = ""
     if choose:
-        is_val, reason = choose(samples), ""
+        is_val = choose(samples)
     else:
         is_val, reason = _choose_by_likeness(samples)
 
@@ -54,12 +56,8 @@ def _choose_by_likeness(samples: list[Sample]) -> tuple[list[bool], str]:
     paths = [sample.path for sample in samples]
     signatures = read_signatures(samples)
     groups = group_near_duplicates(signatures, paths)
-    same_name = defaultdict(list)
-    for index, rank in enumerate(ranks.tolist()):
-        same_name[rank].append(index)
-    for indices in same_name.values():
-        if len(indices) > 1 and ".rf." in paths[indices[0]].name:
-            groups.join(indices)
+    for copies in _roboflow_copies(samples):
+        groups.join(copies)
 
     members = groups.members()
     largest = max(members, key=lambda group: has_objects[group].sum())
@@ -71,6 +69,7 @@ def _choose_by_likeness(samples: list[Sample]) -> tuple[list[bool], str]:
             "much like those in train, which flatters the scores: add a val split of other scenes."
         )
 
+    # A group takes the rank of its first image. One that is most of the set must train.
     look_alikes = [group for group in members if len(group) > 1 and np.ptp(ranks[group]) > 0]
     for group in look_alikes:
         is_most_of_the_set = 2 * len(group) > len(samples)
@@ -83,11 +82,21 @@ def _choose_by_likeness(samples: list[Sample]) -> tuple[list[bool], str]:
     )
 
 
+def _roboflow_copies(samples: Sequence[Sample]) -> list[list[int]]:
+    """List the indices of each photo's augmented copies, which may be flipped or cropped."""
+    by_photo = defaultdict(list)
+    for index, sample in enumerate(samples):
+        photo, mark, _ = sample.path.stem.partition(ROBOFLOW_MARK)
+        if mark:
+            by_photo[photo].append(index)
+    return [copies for copies in by_photo.values() if len(copies) > 1]
+
+
 def _name_ranks(samples: Sequence[Sample]) -> Array:
-    """Hash each name to [0, 1). Roboflow's copies `photo_jpg.rf.<hash>.jpg` hash as one."""
+    """Hash each name to [0, 1). Roboflow's copies of a photo hash as one."""
     ranks = []
     for sample in samples:
-        name = sample.path.stem.split(".rf.")[0]
+        name = sample.path.stem.partition(ROBOFLOW_MARK)[0]
         digest = hashlib.sha256(name.encode(errors="replace")).digest()
         ranks.append(int.from_bytes(digest[:6]) / 2**48)
     return np.array(ranks)

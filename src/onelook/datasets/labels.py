@@ -140,8 +140,12 @@ def make_sample(
             problems.append(Problem(source, label.line, f"{label.name} {fault}, and is left out."))
             continue
         seen.add(identity)
-        (crowds if label.is_crowd else objects).append(label)
-        (crowd_boxes if label.is_crowd else object_boxes).append(clipped)
+        if label.is_crowd:
+            crowds.append(label)
+            crowd_boxes.append(clipped)
+        else:
+            objects.append(label)
+            object_boxes.append(clipped)
 
     polygons: tuple[Outline, ...] = ()
     if any(label.polygons for label in objects):

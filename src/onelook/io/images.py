@@ -261,16 +261,19 @@ def _opened(source: EncodedImage) -> Iterator[ImageFile.ImageFile]:
 
 
 def _open(source: EncodedImage) -> ImageFile.ImageFile:
-    file: IO[bytes] | Path = io.BytesIO(source) if isinstance(source, bytes) else source
     try:
-        return Image.open(file, formats=PILLOW_FORMATS)
+        return Image.open(_as_file(source), formats=PILLOW_FORMATS)
     except UnidentifiedImageError:
         if not _is_heif(source):
             raise
     # The class is used directly, since registering it would change the caller's `Image.open`.
     from pillow_heif import HeifImageFile
 
-    return HeifImageFile(io.BytesIO(source) if isinstance(source, bytes) else source)
+    return HeifImageFile(_as_file(source))
+
+
+def _as_file(source: EncodedImage) -> IO[bytes] | Path:
+    return io.BytesIO(source) if isinstance(source, bytes) else source
 
 
 def _is_heif(source: EncodedImage) -> bool:

@@ -151,6 +151,9 @@ def _register_classes(
     folder = builder.folder
     names = read_names(layout.names_file, label_files) if layout.names_file else layout.names
     name_files = [] if names else find_name_files(folder)
+    name_files = [
+        path for path in name_files if not _is_for_other_labels(path, label_files, folder)
+    ]
     if is_predicted:  # the model numbered the classes, and wrote its own list beside the labels
         name_files = find_name_files(folder, outputs=True) + name_files
     class_lists = ClassLists(names, name_files, label_files)
@@ -159,3 +162,12 @@ def _register_classes(
         if count > 1:
             builder.note(f"{count} classes are named '{name}'. They are taken as one class.")
     return class_lists
+
+
+def _is_for_other_labels(name_file: Path, label_files: list[Path], folder: DataFolder) -> bool:
+    """Recognise the class list among unused label files, such as old predictions."""
+    home = name_file.parent
+    if home.name != "labels" or folder.splits.split_of(home):
+        return False
+    has_label_files = len(folder.names_by_folder(".txt")[home]) > 1
+    return has_label_files and not any(path.is_relative_to(home) for path in label_files)
