@@ -26,16 +26,6 @@ def class_caps(object_counts: Array, image_count: int, is_detected: Array) -> Ar
     return np.where(is_detected, share + PER_OBJECT * object_counts, 0)
 
 
-def rank_in_class(class_ids: Array, scores: Array) -> Array:
-    """Rank N detections within their classes. The best has 0, and ties keep their order."""
-    order = np.lexsort((-scores, class_ids))
-    counts = np.bincount(class_ids)
-    class_starts = np.cumsum(counts) - counts
-    ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order)) - class_starts.repeat(counts)
-    return ranks
-
-
 class CappedDetections:
     """Collects detections image by image, and keeps the best of each class, up to its cap."""
 
@@ -60,7 +50,7 @@ class CappedDetections:
         self._images.append(found)
         self._held += len(found)
         # Trimming sorts all that is held, so it waits until there is much to gain.
-        if self._held > 1.5 * self._caps.sum():
+        if self._held > 1.25 * self._caps.sum():
             self._trim()
 
     def finish(self) -> list[Detections]:
@@ -81,10 +71,17 @@ class CappedDetections:
         )
 
     def _trim(self) -> None:
-        class_ids = np.concatenate([found.class_ids for found in self._images])
+        """Drop what lies beyond each class's cap. Of equal scores, the earliest stay."""
+        class_ids = np.concatenate([found.class_ids for found in self._images], dtype=np.int32)
         scores = np.concatenate([found.scores for found in self._images])
-        is_kept = rank_in_class(class_ids, scores) < self._caps[class_ids]
-        np.maximum.at(self.cutoffs, class_ids[~is_kept], scores[~is_kept])
+        counts = np.bincount(class_ids, minlength=len(self._caps))
+        order = np.lexsort((-scores, class_ids))
+        rows_by_class = np.split(order, np.cumsum(counts)[:-1])
+        is_kept = np.ones(len(scores), bool)
+        for class_id in np.flatnonzero(counts > self._caps):
+            dropped = rows_by_class[class_id][self._caps[class_id] :]
+            is_kept[dropped] = False
+            self.cutoffs[class_id] = scores[dropped[0]]
         self._held = int(is_kept.sum())
 
         start = 0

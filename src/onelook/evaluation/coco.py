@@ -11,7 +11,6 @@ from typing import NamedTuple
 import hotcoco
 import numpy as np
 
-from onelook.evaluation.cap import rank_in_class
 from onelook.evaluation.ground_truth import GroundTruth
 from onelook.structures import boxes, matching
 from onelook.structures.boxes import Array
@@ -198,7 +197,10 @@ def _without_ties(scenes: Sequence[Scene]) -> list[Scene]:
 def _best(scene: Scene, count: int) -> Scene:
     """Keep the `count` highest-scoring detections of each class."""
     truth, found = scene
-    return Scene(truth, found[rank_in_class(found.class_ids, found.scores) < count])
+    order = np.lexsort((-found.scores, found.class_ids))
+    sorted_ids = found.class_ids[order]
+    ranks_in_class = np.arange(len(order)) - np.searchsorted(sorted_ids, sorted_ids)
+    return Scene(truth, found[order[ranks_in_class < count]])
 
 
 def _parts(task: Task, scene: Scene) -> Iterator[Scene]:
