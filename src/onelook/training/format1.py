@@ -1,14 +1,10 @@
-"""What a run folder of format 1 leaves unsaid, recovered by the rules that made it.
+"""Which settings of a format 1 run came from the recipe. That format does not say.
 
-These rules are frozen. They must not follow changes to the recipe or to the hold-out.
+This is the recipe as it was then. It must not follow changes to `recipe.py`.
 """
 
-import hashlib
 import math
-from collections.abc import Sequence
 from typing import Any
-
-from onelook.datasets.dataset import Sample
 
 MAX_STEPS_PER_EPOCH = 10_000
 REFERENCE_RECIPE = {
@@ -17,22 +13,6 @@ REFERENCE_RECIPE = {
     "close_mosaic": 10, "focus": 0.0, "balance": 0.0, "scale": 0.5, "hsv_s": 0.7, "hsv_v": 0.4,
     "cls": 0.5, "reach": False, "tiny": 0.0,
 }  # fmt: skip
-
-
-def hold_out(samples: Sequence[Sample]) -> list[bool]:
-    """Tell which samples validated: about a fifth, by a hash of each file's name."""
-    ranks = []
-    for sample in samples:
-        name = sample.path.stem.split(".rf.")[0].encode(errors="replace")
-        ranks.append(int.from_bytes(hashlib.sha256(name).digest()[:6]) / 2**48)
-
-    pairs = zip(ranks, samples, strict=True)
-    labelled = sorted({rank for rank, sample in pairs if len(sample.xyxy)})
-    if len(labelled) < 2:
-        return [False] * len(samples)
-    # Each side got at least one labelled image.
-    limit = labelled[1] if labelled[0] >= 0.2 else min(0.2, labelled[-1])
-    return [rank < limit for rank in ranks]
 
 
 def values_from_recipe(settings: dict[str, Any]) -> dict[str, object]:

@@ -11,12 +11,12 @@ import torch
 from onelook.console import note
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.duplicates import overlap_notes
-from onelook.datasets.load import Data, HoldOut, load_dataset
+from onelook.datasets.hold_out import HoldOut, hold_out_by_name
+from onelook.datasets.load import Data, load_dataset
 from onelook.errors import InputError, is_out_of_memory, require
 from onelook.io.writing import mark_as_output
 from onelook.machine import reserved_heap
 from onelook.options import PathLike, build, options_of, refuse_unknown, takes_fields_of
-from onelook.training import format1
 from onelook.training.config import Config, read_config, write_config
 from onelook.training.data import TrainingData, load_unlabelled
 from onelook.training.distributed import World, join_world, launch, under_torchrun
@@ -133,7 +133,7 @@ def _load_dataset(arguments: TrainArguments, config: Config, world: World) -> Da
     def original_hold_out() -> HoldOut | None:
         if list_file.exists():
             return load_held_out(list_file)
-        return format1.hold_out if config.format_version == 1 else None
+        return hold_out_by_name if config.format_version == 1 else None
 
     if isinstance(data, Dataset) and data.is_held_out and data.source:
         data = data.source
