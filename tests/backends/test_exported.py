@@ -55,6 +55,16 @@ def test_finished_detections_in_an_openvino_folder(tmp_path):
     np.testing.assert_allclose(rows_of(found), DETECTIONS[:2], atol=1e-5)
 
 
+@pytest.mark.parametrize("count", [2, 500])
+def test_finished_detections_are_not_suppressed_again(tmp_path, count):
+    rows = [[4, 4, 40, 40 + index / 100, 0.9 - index / 1000, 0] for index in range(count)]
+    path = constant_model(tmp_path / "a.onnx", padded(rows, 600), 2)
+    found = Detector(path, precision="float32").predict(IMAGE)
+    np.testing.assert_allclose(rows_of(found), rows, atol=1e-4)
+    assert len(Detector(path, iou=0.5).predict(IMAGE)) == 1
+    assert len(Detector(path, agnostic=True).predict(IMAGE)) == 1
+
+
 def test_no_detections(tmp_path):
     path = constant_model(tmp_path / "a.onnx", np.zeros((300, 6)), 2)
     assert len(Detector(path, conf=0).predict(IMAGE)) == 0

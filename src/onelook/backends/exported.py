@@ -129,7 +129,7 @@ def _from_detections(rows: Array, num_classes: int, conf: float) -> Candidates:
     rows = rows[rows[:, 4] > max(conf, 0)]
     scores = np.zeros((len(rows), num_classes), np.float32)
     scores[np.arange(len(rows)), rows[:, 5].astype(np.int64)] = rows[:, 4]
-    return Candidates(rows[:, :4], scores)
+    return Candidates(rows[:, :4], scores, is_final=True)
 
 
 def _from_raw(output: Array, conf: float) -> Candidates:

@@ -9,6 +9,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from onelook.inference.settings import EngineSettings
 from onelook.structures.boxes import Array, to_xywh
 from onelook.structures.candidates import Candidates, Kept
 from onelook.structures.matching import overlapping
@@ -38,9 +39,16 @@ def non_max_suppression(candidates: Candidates, settings: NmsSettings) -> Kept:
     scores = candidates.scores[anchors, class_ids]
     groups = np.zeros_like(class_ids) if settings.agnostic else class_ids
     xyxy = candidates.xyxy.take(anchors, axis=0)
-    kept = grouped_nms(xyxy, scores, groups, settings.iou, settings.max_per_class)
+    iou = _iou_threshold(candidates, settings)
+    kept = grouped_nms(xyxy, scores, groups, iou, settings.max_per_class)
     kept = kept[: settings.max_detections]
     return Kept(anchors[kept], class_ids[kept], scores[kept])
+
+
+def _iou_threshold(candidates: Candidates, settings: NmsSettings) -> float:
+    """Suppress none of a model's final detections, unless the settings are stricter than usual."""
+    is_stricter = settings.agnostic or settings.iou < EngineSettings.iou
+    return 1.0 if candidates.is_final and not is_stricter else settings.iou
 
 
 def _above_threshold(scores: Array, settings: NmsSettings) -> tuple[Array, Array]:

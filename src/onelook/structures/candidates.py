@@ -10,6 +10,7 @@ class Candidates(NamedTuple):
 
     xyxy: Array  # (K, 4) float32
     scores: Array  # (K, C) float32
+    is_final: bool = False  # the model has run NMS itself, or needs none
 
 
 class Kept(NamedTuple):
