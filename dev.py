@@ -1,4 +1,4 @@
-"""Sets up a virtual environment with onelook in it, then runs something there. Needs only Python 3.11 or later.
+"""Set up a virtual environment with onelook in it, and run something there. Needs only Python.
 
 python dev.py demo    the demo
 python dev.py test    the tests; further arguments go to pytest

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+import torch
 import yaml
 from helpers import FIXTURES, train_tiny, write
 
@@ -10,6 +11,7 @@ import onelook
 from onelook import InputError
 from onelook.options import build
 from onelook.training.config import read_config
+from onelook.training.prepare import Hardware, new_start
 from onelook.training.recipe import Job, fill_in
 from onelook.training.settings import TrainSettings
 
@@ -95,3 +97,19 @@ def test_a_time_budget_gets_the_recipe_of_the_run_that_it_allows():
     timed = fill_in({"minutes": 1}, job._replace(affordable_images=5 * 448))
     assert timed.pop("warmup_epochs") == pytest.approx(20 * short.pop("warmup_epochs"), rel=0.01)
     assert timed == short != fill_in({}, job)
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ({}, "starter"),
+        ({"width": 0.06}, "n"),
+        ({"block": "c3"}, "n"),
+        ({"recipe": "reference"}, "n"),
+    ],
+)
+def test_the_default_model(shapes, options, model):
+    start = new_start(options, onelook.load_dataset(shapes), Hardware(torch.device("cpu"), 1, 1))
+    assert (start.settings.model, start.settings.imgsz) == (model, 640)
+    stem = onelook.load_model("starter").backbone.stem.conv.weight
+    assert torch.equal(start.model.backbone.stem.conv.weight, stem) == (model == "starter")

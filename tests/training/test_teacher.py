@@ -19,7 +19,9 @@ def small_dinov2(tmp_path, monkeypatch):
         hidden_size=48, num_hidden_layers=1, num_attention_heads=2, patch_size=14
     )
     transformers.Dinov2Model(config).save_pretrained(tmp_path / "hub")
-    monkeypatch.setattr("onelook.training.teacher.download_folder", lambda *_: tmp_path / "hub")
+    monkeypatch.setattr(
+        "onelook.training.teacher.download", lambda _, name, **__: tmp_path / "hub" / name
+    )
     monkeypatch.setenv("ONELOOK_CACHE", str(tmp_path / "cache"))
 
 

@@ -2,11 +2,16 @@ import http.server
 import subprocess
 import sys
 import threading
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from helpers import FIXTURES
 
+import onelook
 from onelook import InputError
+from onelook.cli.main import main
+from onelook.models.spec import SCALES, ModelSpec
 from onelook.weights.hub import find_model, find_weights
 
 
@@ -62,3 +67,20 @@ def test_a_run_stands_for_its_best_weights():
 def test_what_is_no_model(model, message):
     with pytest.raises(InputError, match=message):
         find_model(model)
+
+
+def test_the_bundled_model_is_a_plain_yolov8n_and_the_default(photo, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "starter").mkdir()  # a folder of that name does not take its place
+    spec = onelook.load_model("starter").spec
+    assert spec == ModelSpec.scaled(SCALES["n"], spec.names, imgsz=640) and "person" in spec.names
+    assert onelook.Detector().names == list(spec.names)
+    assert main(["predict", str(photo), "--json"]) == 0
+    assert '"detections"' in capsys.readouterr().out
+    assert onelook.export_model("starter").path == Path("starter.onnx")
+
+
+def test_the_bundled_model_keeps_its_accuracy(shared):
+    dataset = onelook.load_dataset(shared / "datasets/voc2007", only="val")
+    some = replace(dataset, splits={"val": dataset.split("val")[:200]})
+    assert onelook.Detector(imgsz=320, device="cpu").evaluate(some).ap50 > 0.5

@@ -6,23 +6,17 @@
 import functools
 import json
 import math
-import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from onelook import __version__
 from onelook.backends.protocol import GraphSource, SerialisedGraph, Session
-from onelook.errors import InputError
 from onelook.io import cache, limits
 from onelook.io.reading import read_bytes
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
 from onelook.structures.candidates import Candidates
-
-if TYPE_CHECKING:
-    from onelook.models.yolov8 import YOLOv8
 
 GRAPH_VERSION = 1  # raise it when the graph's inputs, outputs or answers change
 EXPORTED_GRAPH = Path(f"onelook-{GRAPH_VERSION}", "model.xml")  # within an OpenVINO folder
@@ -93,8 +87,9 @@ def read_weights(path: Path) -> tuple[GraphSource, Metadata]:
     @functools.cache
     def convert() -> tuple[bytes, Metadata]:
         from onelook.backends.to_onnx.sparse_graph import build_sparse_graph
+        from onelook.weights.files import parse_model
 
-        model = _load_model_from(content, path)
+        model = parse_model(content, path)
         graph = build_sparse_graph(model)
         cache.store(f"{key} graph", graph)
         cache.store(f"{key} metadata", _metadata_to_json(model.spec))
@@ -111,19 +106,6 @@ def read_weights(path: Path) -> tuple[GraphSource, Metadata]:
     else:
         _, metadata = convert()
     return GraphSource(key, load_graph), metadata
-
-
-def _load_model_from(content: bytes, path: Path) -> "YOLOv8":
-    """Load the model that `path` held when `content` was read, through a private copy."""
-    from onelook.weights.files import load_model
-
-    with tempfile.TemporaryDirectory(prefix="onelook-") as folder:
-        copy = Path(folder, path.name)
-        copy.write_bytes(content)
-        try:
-            return load_model(copy)
-        except InputError as error:
-            raise InputError(str(error).replace(str(copy), str(path))) from error
 
 
 def _metadata_to_json(metadata: Metadata) -> bytes:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 DATA_HELP = "a data set's folder, or the file that describes it, such as data.yaml"
-MODEL_HELP = "a .safetensors, Ultralytics .pt or .onnx file, an OpenVINO folder, or yolov8n ... x"
+MODEL_HELP = "a weight file, a run folder, an export, starter, or yolov8n ... yolov8x"
 JSON_HELP = "print JSON, and nothing else"
 
 
@@ -102,7 +102,7 @@ def _add_predict_options(parser: Parser) -> None:
     outputs = ("drawn", "labels", "crops", "csv", "coco")
     add = parser.add_argument
     add("sources", metavar="SOURCE", nargs="+", help="a file, a folder, a camera's number or a URL")
-    add("--model", metavar="M", required=True, help=MODEL_HELP)
+    add("--model", metavar="M", help=f"{MODEL_HELP} (default: starter)")
     add("--out", metavar="DIR", help="save the results here")
     add("--save", nargs="+", choices=outputs, help="what to save under --out (default: drawn)")
     add("--classes", nargs="+", metavar="NAME", help="report only these classes")
@@ -114,7 +114,7 @@ def _add_predict_options(parser: Parser) -> None:
 
 def _add_export_options(parser: Parser) -> None:
     add = parser.add_argument
-    add("model", metavar="M", help="a .safetensors or Ultralytics .pt file, or yolov8n ... x")
+    add("model", metavar="M", help="a weight file, a run folder, starter, or yolov8n ... yolov8x")
     add("--out", metavar="PATH", help="the file or folder to write (default: beside the model)")
     add("--int8", metavar="DATA", help="quantise to INT8, calibrated on this data set")
     _add_settings(parser, ExportSettings)

@@ -15,13 +15,14 @@ from onelook.inference.pipeline import Prediction
 from onelook.inference.sources import Source, expand, with_distinct_labels, without_outputs
 from onelook.machine import keep_freed_memory
 from onelook.structures.detections import Detections
+from onelook.weights.hub import STARTER
 
 MAX_SOURCE_WIDTH = 60  # characters in the first column
 
 
 def run(
     sources: Sequence[str],
-    model: str,
+    model: str = STARTER,
     out: str = "",
     save: Sequence[str] = (),
     track: bool = False,

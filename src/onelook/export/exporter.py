@@ -22,7 +22,7 @@ from onelook.models.yolov8 import YOLOv8
 from onelook.options import PathLike, build, refuse_unknown, takes_fields_of
 from onelook.structures.letterbox import round_up
 from onelook.weights.files import load_model, save_model
-from onelook.weights.hub import PUBLISHED, find_weights
+from onelook.weights.hub import NAMED_MODELS, find_weights
 
 # INT8 may lose this share of the original's AP, and a little more, which is noise at a low AP.
 MAX_AP_LOSS = 0.2
@@ -65,7 +65,8 @@ def export_model(
         import_nncf()  # a missing package is reported before any work is done
 
     weights = find_weights(model)
-    beside = Path(weights.name) if model in PUBLISHED else weights  # never in the hub's cache
+    # A named model's own folder is the package, or the hub's cache.
+    beside = Path(weights.name) if model in NAMED_MODELS else weights
     path = _destination(beside, out, settings.format)
     network = load_model(weights)
     network.spec = replace(network.spec, imgsz=settings.imgsz or network.spec.imgsz)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
 from onelook.structures.names import match_names
 from onelook.tasks import task_of
-from onelook.weights.hub import find_model
+from onelook.weights.hub import STARTER, find_model
 
 if TYPE_CHECKING:
     from onelook.datasets.load import Data
@@ -32,18 +32,18 @@ if TYPE_CHECKING:
 class DetectorArguments(FilterSettings, EngineSettings):
     """What `Detector` takes: a model, and every setting as a keyword."""
 
-    model: PathLike | Backend
+    model: PathLike | Backend = STARTER
 
 
 class Detector:
     """A trained model, ready to predict.
 
-    `model` is a weight file, an export, or one of `yolov8n` ... `yolov8x`. A detector may be
-    called from several threads, and sent to a spawned process.
+    `model` is a weight file, an export, or a name: `starter`, or `yolov8n` ... `yolov8x`.
+    A detector may be called from several threads, and sent to a spawned process.
     """
 
     @init_takes_fields_of(DetectorArguments)
-    def __init__(self, model: PathLike | Backend, **options: Any) -> None:
+    def __init__(self, model: PathLike | Backend = STARTER, **options: object) -> None:
         refuse_unknown(options, EngineSettings, FilterSettings)
         settings = build(EngineSettings, options)
         filters = build(FilterSettings, options)

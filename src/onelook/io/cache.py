@@ -1,10 +1,11 @@
-"""Keep compiled models in the user's cache folder, so that a second start needs no PyTorch.
+"""The user's cache folder: compiled models, and in a subfolder a teacher's features.
 
 An entry appears in one step and carries a checksum, so a kill or another process can at worst
 cause a rebuild. A cache that cannot be written only costs time.
 """
 
 import hashlib
+import math
 import os
 import zlib
 from contextlib import suppress
@@ -31,9 +32,9 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def load(key: str) -> bytes | None:
+def load(key: str, subfolder: str = "") -> bytes | None:
     """Return what is stored under `key`, or None if it is missing or damaged."""
-    path = _entry_path(key)
+    path = _entry_path(key, subfolder)
     try:
         with path.open("rb", buffering=0) as file:
             checksum = file.read(CHECKSUM_BYTES)
@@ -48,29 +49,39 @@ def load(key: str) -> bytes | None:
 
 
 def store(key: str, content: bytes) -> None:
+    """Store `content` under `key`, and make room for it."""
+    write(key, content)
+    evict(MAX_BYTES)
+
+
+def write(key: str, content: bytes, subfolder: str = "") -> None:
     """Store `content` under `key`, if the cache can be written."""
-    path = _entry_path(key)
+    path = _entry_path(key, subfolder)
     with suppress(OSError, InputError):
-        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        cache_folder().mkdir(parents=True, exist_ok=True, mode=0o700)
+        path.parent.mkdir(exist_ok=True)
         write_atomically(path, _checksum(content) + content)
-        _evict(path.parent)
 
 
-def _entry_path(key: str) -> Path:
+def evict(max_bytes: int, subfolder: str = "", spare_since: float = math.inf) -> None:
+    """Keep the most recently used entries that fit in `max_bytes`, and delete the rest.
+
+    Entries that were used after the time `spare_since` stay in any case.
+    """
+    with suppress(OSError):
+        statuses = {path: path.stat() for path in (cache_folder() / subfolder).glob(f"*{SUFFIX}")}
+        newest_first = sorted(statuses, key=lambda path: statuses[path].st_mtime, reverse=True)
+        total_bytes = 0
+        for path in newest_first:
+            total_bytes += statuses[path].st_size
+            if total_bytes > max_bytes and statuses[path].st_mtime < spare_since:
+                path.unlink(missing_ok=True)
+
+
+def _entry_path(key: str, subfolder: str) -> Path:
     name = digest(f"{VERSION} {key}".encode())[:32]
-    return cache_folder() / f"{name}{SUFFIX}"
+    return cache_folder() / subfolder / f"{name}{SUFFIX}"
 
 
 def _checksum(content: bytes) -> bytes:
     return zlib.crc32(content).to_bytes(CHECKSUM_BYTES)
-
-
-def _evict(folder: Path) -> None:
-    """Keep the most recently used entries that fit in `MAX_BYTES`, and delete the rest."""
-    statuses = {path: path.stat() for path in folder.glob(f"*{SUFFIX}")}
-    newest_first = sorted(statuses, key=lambda path: statuses[path].st_mtime, reverse=True)
-    total_bytes = 0
-    for path in newest_first:
-        total_bytes += statuses[path].st_size
-        if total_bytes > MAX_BYTES:
-            path.unlink(missing_ok=True)

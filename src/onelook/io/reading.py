@@ -125,14 +125,13 @@ class Entry(NamedTuple):
         return self.folder / self.name
 
 
-def walk_files(root: Path, *, include_outputs: bool = False) -> Iterator[Path]:
+def walk_files(root: Path) -> Iterator[Path]:
     """Yield the user's files at any depth under `root`, in order of name.
 
-    What runs, predictions and exports wrote in or below `root` is left out, unless
-    `include_outputs`. That is for a user who asks for a folder of outputs itself.
+    What runs, predictions and exports wrote in or below `root` is left out.
     """
     for entry in walk_entries(root):
-        if include_outputs or not entry.is_output:
+        if not entry.is_output:
             yield entry.path
 
 

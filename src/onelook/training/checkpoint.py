@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from onelook.io import limits
+from onelook.io.reading import read_bytes
 from onelook.training.run import Epoch, best_epoch
 from onelook.weights.storage import open_tensors, save_tensors
 
@@ -45,7 +47,8 @@ def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
 
 def load_checkpoint(path: Path) -> Checkpoint:
     remedy = f"Start a new run with --model {path.with_name('last.safetensors')}."
-    with open_tensors(path, KIND, remedy) as stored:
+    content = read_bytes(path, limits.CHECKPOINT_BYTES)
+    with open_tensors(content, path, KIND, remedy) as stored:
         saved = stored.description
         state = TrainState(
             history=[Epoch(**row) for row in saved["history"]],

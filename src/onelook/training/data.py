@@ -102,10 +102,8 @@ def make_loader(
 def _run_teacher(cache: FeatureCache, samples: Sequence[Sample], world: World) -> None:
     """Fill the cache before the first step, where the teacher has every core to itself."""
     console = Console(stderr=True)
+    if world.is_main:
+        note("Running the teacher on the images that it has not seen yet.")
     is_shown = world.is_main and console.is_interactive
-    progress = track(samples, "teacher", console=console, transient=True, disable=not is_shown)
-    for sample in progress:
-        try:
-            cache.read(sample.path)
-        except InputError:
-            continue  # the image pool reports it
+    paths = [sample.path for sample in samples]
+    cache.fill(track(paths, "teacher", console=console, transient=True, disable=not is_shown))

@@ -7,7 +7,8 @@ features stay in the user's cache folder, keyed by the image's contents.
 import io
 import math
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -19,44 +20,58 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from onelook.errors import InputError, require
-from onelook.io.cache import cache_folder
+from onelook.io import cache
 from onelook.io.images import read_for_size
 from onelook.io.reading import fingerprint
 from onelook.losses.distillation import FEATURE_CHANNELS
 from onelook.structures.letterbox import fitted_size, round_up
 from onelook.training.teacher import Teacher
 
+SUBFOLDER = "features"
+MAX_CACHE_BYTES = 10 << 30
 PCA_IMAGES = 256
 
 
 class FeatureCache:
+    """Runs a teacher at one size, on the images that it has not seen yet."""
+
     def __init__(self, teacher: Teacher, imgsz: int) -> None:
-        self.teacher = teacher
+        self._teacher = teacher
+        self._teacher_lock = threading.Lock()
         self._imgsz = round_up(imgsz, teacher.max_stride)
         self.cells = self._imgsz // teacher.cell  # along an image's long side
-        self._teacher_lock = threading.Lock()
+
+    def fill(self, images: Iterable[Path]) -> None:
+        """Make sure that the cache has these images, and drop old features if it is too large."""
+        started = time.time()
+        for image in images:
+            with suppress(InputError):  # the image pool reports an unreadable image
+                self._entry(image)
+        # Other processes of this run may have begun earlier, and file times are coarse.
+        cache.evict(MAX_CACHE_BYTES, SUBFOLDER, spare_since=started - 3600)
 
     def read(self, image: Path) -> Tensor:
-        import hashlib
+        """Return an image's features: (rows, columns, channels), with vectors of length 1."""
+        quantised = np.load(io.BytesIO(self._entry(image)))
+        return F.normalize(torch.from_numpy(quantised).float(), dim=2)
 
-        key = f"{self.teacher.key} {self.cells} {fingerprint(image)}"
-        path = (
-            cache_folder() / "features" / (hashlib.sha256(key.encode()).hexdigest()[:32] + ".npy")
-        )
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(self._compute(image))
-        return F.normalize(torch.from_numpy(np.load(path)).float(), dim=2)
+    def _entry(self, image: Path) -> bytes:
+        key = f"{self._teacher.key} {self._imgsz} {fingerprint(image)}"
+        content = cache.load(key, SUBFOLDER)
+        if content is None:
+            content = self._compute(image)
+            cache.write(key, content, SUBFOLDER)
+        return content
 
     @torch.inference_mode()
     def _compute(self, image: Path) -> bytes:
         """Run the teacher. Only the direction of a cell's vector counts, so 8 bits hold it."""
-        stride = self.teacher.max_stride
+        stride = self._teacher.max_stride
         pixels, header = read_for_size(image, self._imgsz)
         columns, rows = fitted_size(header.width, header.height, self._imgsz // stride)
         pixels = cv2.resize(pixels, (columns * stride, rows * stride), interpolation=cv2.INTER_AREA)
         with self._teacher_lock:
-            features = self.teacher(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255)
+            features = self._teacher(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255)
         vectors = features[0].permute(1, 2, 0).float().cpu()
         vectors = F.normalize(vectors, p=torch.inf, dim=2)
         content = io.BytesIO()
@@ -64,28 +79,28 @@ class FeatureCache:
         return content.getvalue()
 
 
-class TeacherFeatures(NamedTuple):
-    """The cached features, reduced to their FEATURE_CHANNELS principal components."""
-
-    cache: FeatureCache
-    projection: "Projection"
-
-    @property
-    def cells(self) -> int:
-        return self.cache.cells
-
-    def read(self, image: Path) -> Tensor:
-        """Return (rows, columns, FEATURE_CHANNELS), with vectors of length 1."""
-        centred = self.cache.read(image) - self.projection.mean
-        return F.normalize(centred @ self.projection.matrix, dim=2)
-
-
 class Projection(NamedTuple):
     mean: Tensor  # (channels,)
     matrix: Tensor  # (channels, FEATURE_CHANNELS)
 
 
-def fit_projection(cache: FeatureCache, images: Sequence[Path]) -> Projection:
+class TeacherFeatures(NamedTuple):
+    """The cached features, reduced to their FEATURE_CHANNELS principal components."""
+
+    source: FeatureCache
+    projection: Projection
+
+    @property
+    def cells(self) -> int:
+        return self.source.cells
+
+    def read(self, image: Path) -> Tensor:
+        """Return (rows, columns, FEATURE_CHANNELS), with vectors of length 1."""
+        centred = self.source.read(image) - self.projection.mean
+        return F.normalize(centred @ self.projection.matrix, dim=2)
+
+
+def fit_projection(source: FeatureCache, images: Sequence[Path]) -> Projection:
     """Fit a PCA to the features of evenly spaced images.
 
     A few components would dominate the loss, so each is scaled by its variance to the power -1/4.
@@ -94,7 +109,7 @@ def fit_projection(cache: FeatureCache, images: Sequence[Path]) -> Projection:
     maps = []
     for image in images[:: math.ceil(len(images) / PCA_IMAGES)]:
         with suppress(InputError):  # the image pool reports it
-            maps.append(cache.read(image).flatten(0, 1))
+            maps.append(source.read(image).flatten(0, 1))
     require(maps, f"{images[0]}: neither it nor the images after it can be read.")
     vectors = torch.cat(maps)
     mean = vectors.mean(dim=0)

@@ -24,7 +24,7 @@ from onelook.training.run import Run
 from onelook.training.settings import TrainSettings
 from onelook.training.teacher import DINOV2
 from onelook.weights.files import load_model
-from onelook.weights.hub import PUBLISHED
+from onelook.weights.hub import NAMED_MODELS, STARTER
 
 CHANGEABLE_ON_RESUME = (
     "epochs", "device", "patience", "minutes", "val_every", "pool_gb", "cuda_graph", "triton",
@@ -50,6 +50,11 @@ class Hardware(NamedTuple):
 def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware) -> Start:
     """Make the first weights, and let the recipe fill in what is not in `chosen`."""
     asked = build(TrainSettings, chosen)
+    defaults: dict[str, object] = {}
+    if chosen.get("model") is None:
+        from_scratch = asked.changes_network or asked.recipe == "reference"
+        asked = replace(asked, model="n" if from_scratch else STARTER)
+        defaults["model"] = asked.model
     model = initial_model(asked, dataset.names)
 
     imgsz = round_up(asked.imgsz or model.spec.imgsz, model.spec.max_stride)
@@ -72,7 +77,7 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
         rate = images_per_second(model, imgsz, dtype, hardware.device, min(8, job.largest_batch))
         devices = 1 if hardware.device.type == "cpu" else hardware.processes  # those share cores
         job = job._replace(affordable_images=60 * asked.minutes * rate * devices)
-    from_recipe = fill_in(chosen, job)
+    from_recipe = defaults | fill_in(chosen, job)
     if asked.imgsz is None:
         from_recipe["imgsz"] = imgsz
 
@@ -130,7 +135,7 @@ def _with_absolute_paths(settings: TrainSettings) -> TrainSettings:
 
     def absolute(value: object) -> str:
         path = os.path.expanduser(str(value))
-        is_name = value in (*SCALES, *PUBLISHED, DINOV2) or not os.path.exists(path)
+        is_name = value in (*SCALES, *NAMED_MODELS, DINOV2) or not os.path.exists(path)
         return str(value) if is_name else os.path.abspath(path)
 
     return replace(

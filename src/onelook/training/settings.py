@@ -12,7 +12,8 @@ from onelook.options import Device, PathLike, option, options_of
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
     model: PathLike = option(
-        "n", "n, s, m, l or x to start from scratch; weights, or yolov8n ... yolov8x, to fine-tune"
+        "starter",
+        "starter, yolov8n ... yolov8x or a file to fine-tune; n, s, m, l or x for a new one",
     )
     epochs: int = option(100, "passes over the training images", 1, 1_000_000)
     imgsz: int | None = option(

@@ -1,6 +1,5 @@
 """Teachers: larger models whose features a student learns to imitate."""
 
-import os
 from pathlib import Path
 from typing import Protocol
 
@@ -9,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onelook.backends.devices import training_dtype
-from onelook.errors import InputError, needs_extra
+from onelook.errors import needs_extra
 from onelook.io.reading import fingerprint
 from onelook.losses.distillation import to_middle_level
 from onelook.weights.files import load_model
-from onelook.weights.hub import find_weights
+from onelook.weights.hub import download, find_weights
 
 DINOV2 = "dinov2"
 
@@ -40,12 +39,14 @@ class Dinov2:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        folder = download_folder(self.key, ["config.json", "model.safetensors"])
         with needs_extra("teacher", "The dinov2 teacher"):
             import transformers
+        remedy = "bring that computer's Hugging Face cache here"
+        download(self.key, "config.json", remedy=remedy)
+        weights = download(self.key, "model.safetensors", remedy=remedy)
 
         model: nn.Module = transformers.Dinov2Model.from_pretrained(
-            folder,
+            weights.parent,
             dtype=training_dtype(self._device),
             use_kernels=False,  # these would be code from the hub
         )
@@ -82,14 +83,3 @@ class DetectorTeacher:
 def open_teacher(name: str, device: torch.device) -> Teacher:
     """Open `dinov2`, or a detector's weights."""
     return Dinov2(device) if name == DINOV2 else DetectorTeacher(find_weights(name), device)
-
-
-def download_folder(repository: str, files: list[str]) -> Path:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import hf_hub_download
-
-    try:
-        paths = [hf_hub_download(repository, name, token=False) for name in files]
-    except Exception as error:
-        raise InputError(f"Cannot download {repository} ({type(error).__name__}).") from error
-    return Path(paths[0]).parent

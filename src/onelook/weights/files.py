@@ -9,6 +9,7 @@ from torch import Tensor
 
 from onelook.errors import InputError, require
 from onelook.io import limits
+from onelook.io.reading import read_bytes
 from onelook.models.spec import Metadata, ModelSpec
 from onelook.models.yolov8 import YOLOv8
 from onelook.options import PathLike
@@ -32,14 +33,17 @@ def load_model(model: PathLike) -> YOLOv8:
     `model` is a weight file of ours, a run folder, an Ultralytics `.pt` file or a model's name.
     """
     path = find_weights(model)
-    if path.suffix.lower() == ".pt":
-        spec, tensors = read_ultralytics(path)
-    else:
-        spec, tensors = _read_own(path)
-    return build_model(spec, tensors, path)
+    return parse_model(read_bytes(path, limits.CHECKPOINT_BYTES), path)
 
 
-def build_model(spec: ModelSpec, tensors: dict[str, Tensor], path: Path) -> YOLOv8:
+def parse_model(content: bytes, path: Path) -> YOLOv8:
+    """Make a model from the content of the weight file at `path`."""
+    read = read_ultralytics if path.suffix.lower() == ".pt" else _read_own
+    spec, tensors = read(content, path)
+    return _build_model(spec, tensors, path)
+
+
+def _build_model(spec: ModelSpec, tensors: dict[str, Tensor], path: Path) -> YOLOv8:
     """Put a file's tensors into the network that its spec describes. `path` is for messages."""
     limits.check_imgsz(spec.imgsz)
     tensors = {name: _as_float32(tensor) for name, tensor in tensors.items()}
@@ -65,9 +69,9 @@ def _as_float32(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.is_floating_point() else tensor
 
 
-def _read_own(path: Path) -> tuple[ModelSpec, dict[str, Tensor]]:
+def _read_own(content: bytes, path: Path) -> tuple[ModelSpec, dict[str, Tensor]]:
     remedy = "Give a run's best.safetensors or last.safetensors."
-    with open_tensors(path, KIND, remedy) as stored:
+    with open_tensors(content, path, KIND, remedy) as stored:
         if stored.description["format_version"] == 1:
             entries = _spec_of_format_1(stored.description)
         else:

@@ -1,4 +1,4 @@
-"""Find the file for what a user calls a model, and download the published weights.
+"""Find the file for what a user calls a model, and download published models.
 
 Apart from video streams, this is onelook's only use of the network.
 """
@@ -11,28 +11,33 @@ from onelook.errors import InputError, require
 from onelook.models.spec import SCALES
 from onelook.options import PathLike
 
+STARTER = "starter"  # the bundled model
+STARTER_FILE = Path(__file__).with_name("starter.safetensors")
 HUB_REPOSITORY = "Ultralytics/YOLOv8"
 PUBLISHED = tuple(f"yolov8{scale}" for scale in SCALES)
+NAMED_MODELS = (STARTER, *PUBLISHED)
 WEIGHT_SUFFIXES = (".safetensors", ".pt")
 EXPORT_SUFFIXES = (".onnx", ".xml")
 
 
 def find_model(model: PathLike) -> Path:
     """Find a weight file, an ONNX file or an OpenVINO model. A run stands for its best weights."""
+    if model == STARTER:
+        return STARTER_FILE
     path = Path(os.path.expanduser(model))
     exists = os.path.exists(path)
     names_published_file = str(model).removesuffix(".pt") in PUBLISHED
     if model in PUBLISHED or (names_published_file and not exists):
-        return _download(path.stem)
+        return _published(path.stem)
 
     require(
         model not in SCALES,
-        f"'{model}' is an untrained network. Give weights: a file, or yolov8{model}.",
+        f"'{model}' is an untrained network. Give weights: a file, starter, or yolov8{model}.",
     )
     require(
         exists,
         f"{model}: there is no such model. Give a weight file such as runs/train/best.safetensors, "
-        "or one of yolov8n ... yolov8x to download the published COCO weights.",
+        "starter, or one of yolov8n ... yolov8x to download the published COCO weights.",
     )
     best_of_run = path / "best.safetensors"
     if best_of_run.is_file():
@@ -54,27 +59,35 @@ def find_weights(model: PathLike) -> Path:
     return path
 
 
-def _download(name: str) -> Path:
-    """Fetch published weights, unless Hugging Face's cache has them already."""
+def _published(name: str) -> Path:
+    """Find Ultralytics' COCO weights."""
+    return download(
+        HUB_REPOSITORY,
+        f"{name}.pt",
+        remedy="give that file as the model",
+        notice=f"Downloaded {name}. Ultralytics publishes these weights under AGPL-3.0; "
+        "onelook's MIT licence does not apply.",
+    )
+
+
+def download(repository: str, filename: str, *, remedy: str, notice: str = "") -> Path:
+    """Fetch a file from Hugging Face, unless its cache has it. A download prints `notice`."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable may have been read before it was set
 
-    filename = f"{name}.pt"
-    cached = try_to_load_from_cache(HUB_REPOSITORY, filename)
+    cached = try_to_load_from_cache(repository, filename)
     if isinstance(cached, str):
         return Path(cached)
     try:
-        path = hf_hub_download(HUB_REPOSITORY, filename, token=False)
+        path = hf_hub_download(repository, filename, token=False)
     except Exception as error:  # the client raises its own errors and those of its HTTP library
-        url = f"https://huggingface.co/{HUB_REPOSITORY}/resolve/main/{filename}"
+        url = f"https://huggingface.co/{repository}/resolve/main/{filename}"
         raise InputError(
-            f"Cannot download {name} ({type(error).__name__}). "
-            f"On a computer that is online, save {url} and give that file as the model."
+            f"Cannot download {filename} ({type(error).__name__}). "
+            f"On a computer that is online, save {url} and {remedy}."
         ) from error
-    note(
-        f"Downloaded {name}. Ultralytics publishes these weights under AGPL-3.0; "
-        "onelook's MIT licence does not apply."
-    )
+    if notice:
+        note(notice)
     return Path(path)

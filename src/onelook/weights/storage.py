@@ -36,28 +36,26 @@ def save_tensors(
 
 
 @contextmanager
-def open_tensors(path: Path, kind: str, remedy: str) -> Iterator[Stored]:
-    """Read what `save_tensors` wrote.
+def open_tensors(content: bytes, path: Path, kind: str, remedy: str) -> Iterator[Stored]:
+    """Parse what `save_tensors` wrote. `path` is for messages.
 
     If the caller's block cannot make sense of the description, that is reported as damage too.
     """
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            entries = file.metadata() or {}
-            require(kind in entries, f"{path}: this file holds something else. {remedy}")
-            description = json.loads(entries[kind])
-            version = description["format_version"]
-            require(
-                version <= FORMAT_VERSION,
-                f"{path}: a newer onelook wrote it (format {version}). Upgrade onelook.",
-            )
-            # Copies, because Windows cannot replace a file while it is mapped.
-            names = file.keys()
-            tensors = {name: file.get_tensor(name).clone() for name in names}
+        tensors = safetensors.torch.load(content)
+        # The file starts with the length of its JSON header.
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        entries = header.get("__metadata__") or {}
+        require(kind in entries, f"{path}: this file holds something else. {remedy}")
+        description = json.loads(entries[kind])
+        version = description["format_version"]
+        require(
+            version <= FORMAT_VERSION,
+            f"{path}: a newer onelook wrote it (format {version}). Upgrade onelook.",
+        )
         yield Stored(description, tensors)
     except (
         safetensors.SafetensorError,
-        OSError,
         LookupError,
         TypeError,
         ValueError,

@@ -3,6 +3,7 @@
 The file is a pickled tree of modules. Its tensors are renamed, and the spec is measured from them.
 """
 
+import io
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -85,10 +86,10 @@ OTHER_DETECTORS = {
 }
 
 
-def read_ultralytics(path: Path) -> tuple[ModelSpec, dict[str, Tensor]]:
+def read_ultralytics(content: bytes, path: Path) -> tuple[ModelSpec, dict[str, Tensor]]:
     """Return the spec of a YOLOv8 detection checkpoint, and its tensors under our names."""
     try:
-        with zipfile.ZipFile(path) as file:
+        with zipfile.ZipFile(io.BytesIO(content)) as file:
             return _convert(Archive(file, path), path)
     except InputError:
         raise

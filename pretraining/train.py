@@ -1,6 +1,6 @@
 """Train the bundled model, and write it into the package.
 
-python starter/train.py DATA RUNS
+python pretraining/train.py DATA RUNS
 
 DATA is the folder that gather.py wrote. Each stage is a run under RUNS. After an interruption the
 same command goes on from the last finished epoch.
@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import onelook
+from onelook.weights.hub import STARTER_FILE
 
 EVERY_STAGE = {"teacher": "dinov2", "teacher_imgsz": 308, "weight_decay": 0.08, "val_every": 4}
 STAGES = {
@@ -17,6 +18,11 @@ STAGES = {
     "small": {
         "imgsz": 256, "min_imgsz": 192, "epochs": 32, "batch": 32, "mosaic": 0.8,
         "lr": 0.006, "hold": 0.5, "final_lr": 0.5,
+    },
+    # Then the model meets the sizes that it will be run at, while the learning rate falls.
+    "large": {
+        "imgsz": 640, "min_imgsz": 256, "epochs": 4, "batch": 16, "mosaic": 0.5, "close_mosaic": 1,
+        "lr": 0.002, "hold": 0.0, "final_lr": 0.05, "warmup_epochs": 0.1, "pool_gb": 4,
     },
 }  # fmt: skip
 
@@ -35,4 +41,5 @@ def train(data: Path, runs: Path) -> Path:
 
 
 if __name__ == "__main__":
-    train(Path(sys.argv[1]), Path(sys.argv[2]))
+    last_weights = train(Path(sys.argv[1]), Path(sys.argv[2]))
+    onelook.save_model(onelook.load_model(last_weights).half(), STARTER_FILE)

@@ -1,6 +1,6 @@
 """Gather the bundled model's training data in one folder, without any benchmark image.
 
-python starter/gather.py PHOTOS LABELS OUT
+python pretraining/gather.py PHOTOS LABELS OUT
 
 PHOTOS are photos from outside Pascal VOC, and LABELS what label_photos.py wrote for them.
 """

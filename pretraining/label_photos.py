@@ -1,6 +1,6 @@
 """Label photos with Pascal VOC's twenty classes, using DETR (facebook/detr-resnet-50, Apache-2.0).
 
-python starter/label_photos.py PHOTOS LABELS
+python pretraining/label_photos.py PHOTOS LABELS
 
 Writes one YOLO label file for each photo. Photos that have one already are skipped, so an
 interrupted run goes on where it stopped.
