@@ -62,6 +62,16 @@ def test_a_format_1_run_keeps_its_split_by_name(unsplit, tmp_path, val_names):
     assert yaml.safe_load(run.config.read_text())["format_version"] == 2
 
 
+def test_a_run_of_format_2_opens_and_extends(unsplit, tmp_path, val_names):
+    run = Run(shutil.copytree(FIXTURES / "run-v2", tmp_path / "run"))
+    before = run.history
+    assert onelook.Detector(run.folder).evaluate(unsplit).ap == pytest.approx(run.ap, abs=0.03)
+    assert run.ap > 0.1
+    onelook.train(unsplit, resume=run.folder, epochs=len(before) + 1)
+    assert [row.box_loss for row in run.history[:-1]] == [row.box_loss for row in before]
+    assert {f"{name}.jpg" for name in val_names} == set(json.loads(run.held_out.read_text()))
+
+
 @pytest.mark.parametrize("format_version", [1, 2])
 def test_the_best_ap_is_measured_again_after_the_val_labels_change(
     shapes, weights, tmp_path, format_version
