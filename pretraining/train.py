@@ -12,12 +12,15 @@ from pathlib import Path
 import onelook
 from onelook.weights.hub import STARTER_FILE
 
-EVERY_STAGE = {"teacher": "dinov2", "teacher_imgsz": 308, "weight_decay": 0.08, "val_every": 4}
+EVERY_STAGE = {
+    "teacher": "dinov2", "teacher_imgsz": 308, "teacher_weight": 50, "weight_decay": 0.08,
+    "val_every": 4,
+}  # fmt: skip
 STAGES = {
     # Most is learned from small images, which cost little.
     "small": {
-        "imgsz": 256, "min_imgsz": 192, "epochs": 32, "batch": 32, "mosaic": 0.8,
-        "lr": 0.006, "hold": 0.5, "final_lr": 0.5,
+        "imgsz": 256, "min_imgsz": 192, "epochs": 42, "batch": 32, "mosaic": 0.8,
+        "lr": 0.006, "hold": 0.5, "final_lr": 0.33,
     },
     # Then the model meets the sizes that it will be run at, while the learning rate falls.
     "large": {

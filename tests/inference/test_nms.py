@@ -51,9 +51,7 @@ def test_which_anchors_and_classes_are_kept():
     assert kept() == [(1, 0), (2, 2)]
     assert kept(agnostic=True) == [(1, 0)]
     assert kept(classes=np.array([1, 2])) == [(2, 2)]
-    assert kept(max_detections=1) == [(1, 0)]
     assert kept(max_per_class=100) == [(1, 0), (2, 2), (1, 1)]
-    assert kept(max_per_class=100, max_detections=2) == [(1, 0), (2, 2)]
 
 
 def test_no_candidates_give_no_detections():

@@ -59,7 +59,7 @@ def test_box_forms_round_trip(seed):
     st.sampled_from([None, (160, 96)]),
 )
 def test_the_letterboxed_image_maps_back_onto_itself(width, height, imgsz, fixed):
-    letterbox = Letterbox.plan(width, height, imgsz, fixed)
+    letterbox = Letterbox.plan(width, height, imgsz, 32, fixed)
     padded = letterbox.apply(np.zeros((height, width, 3), np.uint8))
     assert padded.shape[0] % 32 == padded.shape[1] % 32 == 0
     if fixed:
@@ -72,4 +72,4 @@ def test_the_letterboxed_image_maps_back_onto_itself(width, height, imgsz, fixed
 
 
 def test_the_odd_pixel_of_padding_goes_to_the_bottom():
-    assert Letterbox.plan(64, 29, 64).offset == (0, 1)
+    assert Letterbox.plan(64, 29, 64, 32).offset == (0, 1)

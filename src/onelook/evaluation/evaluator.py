@@ -26,15 +26,12 @@ COCO_MAX_PER_CLASS = 100  # detections of one class in one image that count for 
 class Evaluator:
     """One split of a data set, set up to score one model.
 
-    Run the model on `samples`, at EVALUATION_CONF and with this object's `model_classes`,
-    `max_per_class` and `max_detections`. Then pass the results to `score`.
+    Run the model on `samples`, at EVALUATION_CONF and with this object's `model_classes` and
+    `max_per_class`. Then pass the results to `score`.
 
     `classes` are the model's class ids to evaluate; the others are left out of every metric.
     `iou` is the threshold of NMS, which is needed where two of the model's classes become one.
     """
-
-    # An image's classes do not compete for places. Memory is bounded for each class: see cap.py.
-    max_detections: int | None = None
 
     def __init__(
         self,

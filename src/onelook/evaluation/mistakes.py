@@ -109,7 +109,7 @@ def find_mistakes(
 
 def _match(task: Task, truth: GroundTruth, found: Detections) -> ImageMatches:
     """Pair detections with objects of their class, and excuse those that lie on ignored labels."""
-    overlaps = Overlaps(*task.overlapping(found.xyxy, truth.xyxy, MATCH_IOU))
+    overlaps = task.overlapping(found.xyxy, truth.xyxy, MATCH_IOU)
     is_same_class = found.class_ids[overlaps.rows] == truth.class_ids[overlaps.columns]
     is_on_object = ~truth.is_ignored[overlaps.columns]
     pairs = _pair_up(overlaps.where(is_same_class & is_on_object), found.scores)

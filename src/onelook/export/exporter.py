@@ -121,7 +121,8 @@ def _write_and_check(
     else:
         has_sparse_form = not settings.static and not settings.nms
         sparse_graph = build_sparse_graph(model) if has_sparse_form else None
-        images = read_calibration_images(dataset, imgsz, fixed_size) if dataset else []
+        stride = model.spec.max_stride
+        images = read_calibration_images(dataset, imgsz, stride, fixed_size) if dataset else []
         write_openvino(path, graph, sparse_graph, model.spec, images)
         forms = [path / STANDARD_GRAPH]  # as other programs open it
         if has_sparse_form:

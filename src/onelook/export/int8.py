@@ -21,7 +21,7 @@ CALIBRATION_IMAGES = 200
 
 
 def read_calibration_images(
-    dataset: Dataset, imgsz: int, fixed_size: tuple[int, int] | None
+    dataset: Dataset, imgsz: int, stride: int, fixed_size: tuple[int, int] | None
 ) -> list[Array]:
     """Letterbox a random choice of the training images, the same each time."""
     samples = dataset.splits.get("train") or dataset.split("all")
@@ -29,7 +29,7 @@ def read_calibration_images(
     images = []
     for index in chosen:
         pixels, header = read_for_size(samples[index].path, imgsz)
-        letterbox = Letterbox.plan(header.width, header.height, imgsz, fixed_size)
+        letterbox = Letterbox.plan(*header.size, imgsz, stride, fixed_size)
         images.append(letterbox.apply(pixels))
     return images
 

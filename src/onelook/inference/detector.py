@@ -133,7 +133,6 @@ class Detector:
             self._nms.iou,
             evaluator.model_classes,
             max_per_class=evaluator.max_per_class,
-            max_detections=evaluator.max_detections,
         )
         pipeline = self._pipeline(nms)
         inputs = (read_sample(sample.path, pipeline.read_size) for sample in evaluator.samples)

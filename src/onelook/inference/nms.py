@@ -30,7 +30,6 @@ class NmsSettings:
     classes: Array | None = None  # the only class ids to report
     agnostic: bool = False  # boxes of different classes suppress each other too
     max_per_class: int | None = None  # detections of one class in one image
-    max_detections: int | None = None  # of all classes in one image
 
 
 def non_max_suppression(candidates: Candidates, settings: NmsSettings) -> Kept:
@@ -41,7 +40,6 @@ def non_max_suppression(candidates: Candidates, settings: NmsSettings) -> Kept:
     xyxy = candidates.xyxy.take(anchors, axis=0)
     iou = _iou_threshold(candidates, settings)
     kept = grouped_nms(xyxy, scores, groups, iou, settings.max_per_class)
-    kept = kept[: settings.max_detections]
     return Kept(anchors[kept], class_ids[kept], scores[kept])
 
 

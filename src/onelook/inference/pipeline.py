@@ -77,7 +77,8 @@ class Pipeline:
         return map(self.predict_one, frames)
 
     def _letterbox(self, frame: Frame) -> NetworkInput:
-        letterbox = Letterbox.plan(*frame.size, self.imgsz, self.backend.fixed_size)
+        stride = self.backend.metadata.max_stride
+        letterbox = Letterbox.plan(*frame.size, self.imgsz, stride, self.backend.fixed_size)
         return NetworkInput(letterbox.apply(frame.pixels), letterbox, frame.picture, frame.origin)
 
     def _predict_batch(self, batch: Sequence[NetworkInput], bulk: bool) -> list[Prediction]:

@@ -8,7 +8,6 @@ import numpy as np
 from onelook.structures.boxes import Array, clip
 
 GREY = 114  # of the padding, in each channel
-SIZE_MULTIPLE = 32  # each side of an input is a multiple of this, so that five halvings are exact
 
 
 def fitted_size(width: int, height: int, imgsz: int) -> tuple[int, int]:
@@ -28,7 +27,7 @@ def resize(image: Array, size: tuple[int, int]) -> Array:
     return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
 
 
-def round_up(size: float, multiple: int = SIZE_MULTIPLE) -> int:
+def round_up(size: float, multiple: int) -> int:
     """Round `size` up to a multiple."""
     return -int(-size // multiple) * multiple
 
@@ -43,9 +42,9 @@ class Letterbox:
 
     @classmethod
     def plan(
-        cls, width: int, height: int, imgsz: int, fixed: tuple[int, int] | None = None
+        cls, width: int, height: int, imgsz: int, stride: int, fixed: tuple[int, int] | None = None
     ) -> "Letterbox":
-        """Scale the long side to `imgsz`, and pad both sides to the next multiple of 32.
+        """Scale the long side to `imgsz`, and pad both sides to the next multiple of `stride`.
 
         An export may take one size only. Given that size as `fixed`, the image is made to fit it.
         """
@@ -54,7 +53,8 @@ class Letterbox:
             long_side = int(scale * max(width, height) + 1e-6)
             return cls((width, height), fitted_size(width, height, long_side), fixed)
         fitted = fitted_size(width, height, imgsz)
-        return cls((width, height), fitted, (round_up(fitted[0]), round_up(fitted[1])))
+        padded = round_up(fitted[0], stride), round_up(fitted[1], stride)
+        return cls((width, height), fitted, padded)
 
     @property
     def offset(self) -> tuple[int, int]:

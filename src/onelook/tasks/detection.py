@@ -54,5 +54,5 @@ class DetectionTask:
             xyxy[in_image], kept.scores[in_image], kept.class_ids[in_image], names, width, height
         )
 
-    def overlapping(self, first: Array, second: Array, min_iou: float) -> tuple[Array, ...]:
+    def overlapping(self, first: Array, second: Array, min_iou: float) -> matching.Overlaps:
         return matching.overlapping(first, second, min_iou)

@@ -9,6 +9,7 @@ from onelook.structures.boxes import Array
 from onelook.structures.candidates import Candidates, Kept
 from onelook.structures.detections import Detections
 from onelook.structures.letterbox import Letterbox
+from onelook.structures.matching import Overlaps
 
 if TYPE_CHECKING:
     from onelook.augment.labels import Labels
@@ -35,5 +36,5 @@ class Task(Protocol):
     ) -> Detections:
         """Look up what was predicted at the anchors that NMS kept, in the image's own pixels."""
 
-    def overlapping(self, first: Array, second: Array, min_iou: float) -> tuple[Array, ...]:
+    def overlapping(self, first: Array, second: Array, min_iou: float) -> Overlaps:
         """Find the pairs of objects that may match: their rows in `first` and `second`, and IoU."""

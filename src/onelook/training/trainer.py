@@ -62,6 +62,7 @@ class Trainer:
 
         self._state = TrainState(val_fingerprint=fingerprint_of(data.dataset.split("val")))
         self._best_evaluation: Evaluation | None = None
+        self._has_validated = False
         self._start_time = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -199,7 +200,12 @@ class Trainer:
     def _validate(self, model: YOLOv8) -> Evaluation:
         device = self._world.device
         dtype = torch.float16 if device.type == "cuda" and self._settings.amp else self._dtype
-        return Detector(TorchBackend(model, device, dtype)).evaluate(self._dataset)
+        evaluation = Detector(TorchBackend(model, device, dtype)).evaluate(self._dataset)
+        if not self._has_validated:  # later epochs would repeat these, with other numbers
+            for remark in evaluation.notes:
+                note(f"Validation: {remark}")
+        self._has_validated = True
+        return evaluation
 
     def _with_current_ap(self, saved: TrainState) -> TrainState:
         """Measure the best weights again if the val split has changed since they were chosen.
