@@ -44,6 +44,21 @@ time.sleep(3)
     assert not (home / "intel").exists()  # where OpenVINO's telemetry keeps its client id
 
 
+def test_ctrl_c_works_after_detectors_were_freed_in_any_order(weights):
+    script = """
+import gc, signal, sys, onelook
+signal.signal(signal.SIGINT, lambda *_: print("handled"))
+first, second = onelook.Detector(sys.argv[1]), onelook.Detector(sys.argv[1])
+del first
+gc.collect()
+del second
+gc.collect()
+signal.raise_signal(signal.SIGINT)
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, weights], text=True)
+    assert output == "handled\n"
+
+
 def test_a_missing_extra_names_its_install_command(weights, shapes, tmp_path):
     write(tmp_path / "onnxruntime.py", "raise ModuleNotFoundError(name='onnxruntime')")
     arguments = ["predict", shapes / "images/val", "--model", weights, "--engine", "onnxruntime"]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onelook.backends.protocol import GraphSource, SerialisedGraph, Session
-from onelook.backends.runtimes import import_openvino, model_errors
+from onelook.backends.runtimes import model_errors, openvino_core
 from onelook.console import note
 from onelook.errors import InputError, require
 from onelook.io import cache, limits
@@ -172,7 +172,7 @@ def read_openvino(path: Path) -> ExportedModel:
     source = read_openvino_graph(path)
     serialised = source.load()
     try:
-        model = import_openvino().Core().read_model(serialised.graph, serialised.weights)
+        model = openvino_core().read_model(serialised.graph, serialised.weights)
         port = model.input(0)
     except RuntimeError as error:
         message = f"{path}: cannot read it as an OpenVINO model. It is damaged or cut short."

@@ -8,7 +8,7 @@ from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, NamedTuple
 
 from onelook.backends.protocol import GraphSource
-from onelook.backends.runtimes import import_openvino, model_errors
+from onelook.backends.runtimes import import_openvino, model_errors, openvino_core
 from onelook.io import cache
 from onelook.machine import cores
 from onelook.structures.boxes import Array
@@ -58,11 +58,10 @@ class OpenVinoSession:
 
     def __init__(self, source: GraphSource, full_precision: bool) -> None:
         with _FIRST_USE:
-            openvino = import_openvino()
+            self._version = import_openvino().__version__
+            self._core = openvino_core()
         self.workers = min(cores(), MAX_WORKERS)
         self._source = source
-        self._version = openvino.__version__
-        self._core = openvino.Core()
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and not full_precision else "f32"
         self._pools: dict[Variant, RequestPool] = {}

@@ -8,10 +8,15 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from onelook.errors import InputError, is_out_of_memory, needs_extra
+
+if TYPE_CHECKING:
+    import openvino
 
 OPENVINO_CONVERTER = "openvino.tools.ovc"
 
@@ -23,9 +28,19 @@ def import_openvino() -> ModuleType:
         return import_module(OPENVINO_CONVERTER).convert_model(*arguments, **options)
 
     if "openvino" not in sys.modules:
-        openvino = _import_without("openvino", hidden=OPENVINO_CONVERTER)
-        vars(openvino)["convert_model"] = convert_model  # the user's own code may still call it
+        module = _import_without("openvino", hidden=OPENVINO_CONVERTER)
+        vars(module)["convert_model"] = convert_model  # the user's own code may still call it
     return import_module("openvino")
+
+
+@cache
+def openvino_core() -> "openvino.Core":
+    """Return the process's one `Core`, which is never freed.
+
+    On Linux each `Core` installs a stack for signal handlers, and puts the one before back when it
+    is freed. If two are freed in the wrong order, that stack is gone, and Ctrl-C is a segfault.
+    """
+    return import_openvino().Core()
 
 
 def import_onnxruntime() -> ModuleType:

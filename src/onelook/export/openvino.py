@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import yaml
 
 from onelook.backends.exported import standard_input
-from onelook.backends.runtimes import import_openvino
+from onelook.backends.runtimes import import_openvino, openvino_core
 from onelook.backends.sparse import EXPORTED_GRAPH, sparse_inputs
 from onelook.export.int8 import quantise
 from onelook.io.writing import mark_as_output
@@ -37,7 +37,7 @@ def write_openvino(
     mark_as_output(folder, "*")  # or its XML files would pass for labels in a data set's folder
     _write_metadata(folder / "metadata.yaml", metadata)
 
-    core = import_openvino().Core()
+    core = openvino_core()
     model = core.read_model(standard_graph)
     if calibration_images:
         model = quantise(model, calibration_images, standard_input)
