@@ -10,6 +10,7 @@ from helpers import FIXTURES, train_tiny, write
 import onelook
 from onelook import InputError
 from onelook.options import build
+from onelook.training.capacity import largest_batch
 from onelook.training.config import read_config
 from onelook.training.prepare import Hardware, new_start
 from onelook.training.recipe import Job, fill_in
@@ -113,3 +114,11 @@ def test_the_default_model(shapes, options, model):
     assert (start.settings.model, start.settings.imgsz) == (model, 640)
     stem = onelook.load_model("starter").backbone.stem.conv.weight
     assert torch.equal(start.model.backbone.stem.conv.weight, stem) == (model == "starter")
+
+
+def test_crowded_images_get_a_smaller_batch():
+    model = onelook.load_model("starter")
+    usual, crowded = (
+        largest_batch(model, 640, torch.bfloat16, boxes, 6e9) for boxes in (10, 20_000)
+    )
+    assert usual >= 32 and 4 <= crowded <= 8  # eight such images take 5.9 GiB, with PyTorch itself

@@ -90,7 +90,7 @@ def test_the_step_has_static_shapes_and_reads_nothing_back(shapes, weights, case
 def test_so_has_the_backend():
     backend = TorchBackend(tiny_network(), CPU)
     first, second = torch.randint(0, 255, (2, 1, 64, 96, 3), dtype=torch.uint8)
-    assert traced(backend.forward, first) == traced(backend.forward, second)
+    assert traced(backend.predict_all, first) == traced(backend.predict_all, second)
 
 
 def test_a_non_finite_step_changes_no_weights(shapes):

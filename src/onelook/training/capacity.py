@@ -11,6 +11,7 @@ from onelook.models.yolov8 import YOLOv8
 
 PROBE_SIDE = 64  # px: activations grow with the number of pixels, so a tiny image measures them
 FLOAT_BYTES = 4
+BYTES_PER_BOX = 30_000  # that the loss takes for each box of a training image, as measured
 NETWORK_SHARE = 0.7  # of a run's time, about, that the forward and backward passes take
 
 
@@ -22,13 +23,16 @@ def device_memory(device: torch.device, processes: int) -> int:
     return memory() // processes
 
 
-def largest_batch(model: YOLOv8, imgsz: int, dtype: torch.dtype, budget_bytes: float) -> int:
+def largest_batch(
+    model: YOLOv8, imgsz: int, dtype: torch.dtype, boxes_per_image: float, budget_bytes: float
+) -> int:
     """Estimate how many images fit a step, from what the backward pass keeps."""
     # A convolution's output is kept again after batch norm and SiLU, and is often concatenated.
     activations = 4.5 * _convolution_outputs(model) * (imgsz / PROBE_SIDE) ** 2
     anchors = sum((imgsz / stride) ** 2 for stride in model.spec.strides)
     scores = 5 * anchors * model.spec.num_classes  # the class loss keeps five such tensors
     bytes_per_image = activations * dtype.itemsize + scores * FLOAT_BYTES
+    bytes_per_image += boxes_per_image * BYTES_PER_BOX
 
     parameters = sum(parameter.numel() for parameter in model.parameters())
     fixed_bytes = 8 * parameters * FLOAT_BYTES  # weights, gradients, optimizer and EMA

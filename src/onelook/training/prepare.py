@@ -65,11 +65,13 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
     memory = device_memory(hardware.device, hardware.local_processes)
     dtype = training_dtype(hardware.device) if asked.amp else torch.float32
     budget = memory / 4 if asked.unlabelled else memory / 2  # those double the batch
+    samples = dataset.split("train")
+    boxes_per_image = sum(len(sample.xyxy) for sample in samples) / len(samples)
     job = Job(
-        train_images=len(dataset.split("train")),
+        train_images=len(samples),
         val_images=len(dataset.split("val")),
         devices=hardware.processes,
-        largest_batch=largest_batch(model, imgsz, dtype, budget),
+        largest_batch=largest_batch(model, imgsz, dtype, boxes_per_image, budget),
         memory_gb=memory / 1e9,
         weight_rms=None if asked.model in SCALES else hidden_weight_rms(model),
     )
