@@ -647,6 +647,17 @@ def test_csv(tmp_path, table):
     assert not assert_reads(tmp_path, TRUTH[:1]).problems
 
 
+def test_names_that_look_alike(tmp_path):
+    picture(tmp_path / "a.jpg")
+    names = ["caf\u00e9", "cafe\u0301", "Cat", "cat"]
+    rows = [f"a.jpg,{name},{10 * number},10,90,50" for number, name in enumerate(names)]
+    write(tmp_path / "boxes.csv", "\n".join(["file,class,x1,y1,x2,y2", *rows]))
+    dataset = load_dataset(tmp_path)
+    assert dataset.names == ["Cat", "caf\u00e9", "cat"]
+    assert dataset.split("all")[0].class_ids.tolist() == [1, 1, 0, 2]
+    assert any("separate classes: 'Cat' and 'cat'." in note for note in dataset.notes)
+
+
 def test_csv_with_a_mark_that_may_be_for_thousands_is_refused(tmp_path):
     picture(tmp_path / "a.jpg")
     write(tmp_path / "boxes.csv", "file;class;x1;y1;x2;y2\na.jpg;cat;20,5;10;1.260;50")

@@ -1,5 +1,6 @@
 """Collect what a format's reader finds into a `Dataset`: match images, assign splits, check."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -15,6 +16,7 @@ from onelook.datasets.splits import TRAINVAL, split_for_word
 from onelook.errors import InputError
 from onelook.io.images import is_image
 from onelook.io.reading import read_text
+from onelook.structures.names import name_key
 
 OVERHANG = 0.05  # of the image's side; a box that reaches further out was not drawn that way
 
@@ -28,6 +30,7 @@ class DatasetBuilder:
         self.notes: list[str] = []
         self._format_name = format_name
         self._class_ids: dict[str, int] = {}
+        self._spellings: dict[str, str] = {}  # a name with composed accents -> as first written
         self._splits: dict[str, list[Sample]] = {name: [] for name in SPLITS}
         self._added: dict[tuple[str, Path], tuple[Sample, Path]] = {}  # with its label file
         self._missing: list[Problem] = []
@@ -36,6 +39,7 @@ class DatasetBuilder:
 
     def class_id(self, name: str) -> int:
         """Return the id of a class, which is the next free one if the name is new."""
+        name = self._spellings.setdefault(unicodedata.normalize("NFC", name), name)
         return self._class_ids.setdefault(name, len(self._class_ids))
 
     def report(self, path: Path, line: int | None, message: str) -> None:
@@ -222,6 +226,7 @@ class DatasetBuilder:
             self._note_unused_images(samples)
 
         names = list(self._class_ids)
+        self._note_similar_names(names)
         if sort_names:
             names.sort()
             position = {name: index for index, name in enumerate(names)}
@@ -232,6 +237,18 @@ class DatasetBuilder:
         splits = {name: split for name, split in self._splits.items() if split}
         notes = [*self.folder.notes(), *self.notes]
         return Dataset(self.folder.root, self._format_name, names, splits, self.problems, notes)
+
+    def _note_similar_names(self, names: Iterable[str]) -> None:
+        """Point out `cat` beside `Cat`. It is often a slip, but letters can be classes too."""
+        alike = defaultdict(list)
+        for name in names:
+            alike[name_key(name).rstrip(".")].append(f"'{name}'")
+        groups = [" and ".join(group) for group in alike.values() if len(group) > 1]
+        if groups:
+            self.note(
+                f"These names are almost the same, and are separate classes: {'; '.join(groups)}. "
+                "If they are meant as one, spell them alike."
+            )
 
     def _note_unused_images(self, samples: Iterable[Sample]) -> None:
         used = {sample.path for sample in samples}

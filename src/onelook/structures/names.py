@@ -1,5 +1,6 @@
 """Matching class names between a model and a data set."""
 
+import unicodedata
 from collections.abc import Sequence
 
 
@@ -19,5 +20,6 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
 
 def name_key(name: str) -> str:
     """Reduce a name to what counts in a loose match."""
-    words = name.casefold().replace("_", " ").replace("-", " ").split()
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    words = folded.replace("_", " ").replace("-", " ").split()
     return "".join(words)
