@@ -4,13 +4,14 @@ import io
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from onelook.errors import InputError, is_out_of_memory
 from onelook.io import limits
@@ -261,6 +262,10 @@ def _opened(source: EncodedImage) -> Iterator[ImageFile.ImageFile]:
 
 
 def _open(source: EncodedImage) -> ImageFile.ImageFile:
+    if isinstance(source, bytes) and source.startswith(JPEG_START):
+        # Without a file name, `Image.open` imports four more plugins, which slows every start.
+        with suppress(SyntaxError):  # a damaged file gets its message below
+            return JpegImageFile(io.BytesIO(source))
     try:
         return Image.open(_as_file(source), formats=PILLOW_FORMATS)
     except UnidentifiedImageError:
