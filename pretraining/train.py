@@ -7,25 +7,33 @@ same command goes on from the last finished epoch.
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import onelook
+from onelook.machine import keep_freed_memory
 from onelook.weights.hub import STARTER_FILE
 
+PREDICTION_IMGSZ = 320  # where the model is the most accurate on everyday photos
 EVERY_STAGE = {
-    "teacher": "dinov2", "teacher_imgsz": 308, "teacher_weight": 50, "weight_decay": 0.08,
-    "val_every": 4,
+    "teacher": "dinov2", "teacher_imgsz": 308, "teacher_weight": 40, "weight_decay": 0.08,
+    "scale": 0.4, "hsv_s": 0.4, "hsv_v": 0.3, "val_every": 4,
 }  # fmt: skip
 STAGES = {
     # Most is learned from small images, which cost little.
     "small": {
-        "imgsz": 256, "min_imgsz": 192, "epochs": 42, "batch": 32, "mosaic": 0.8,
-        "lr": 0.006, "hold": 0.5, "final_lr": 0.33,
+        "imgsz": 192, "min_imgsz": 160, "epochs": 28, "batch": 32, "mosaic": 0.7,
+        "lr": 0.006, "hold": 0.607, "final_lr": 0.4, "warmup_epochs": 0.5,
     },
-    # Then the model meets the sizes that it will be run at, while the learning rate falls.
+    # Then it meets all sizes. The small ones are the quickest, and so get most of the steps.
+    "mixed": {
+        "imgsz": 640, "min_imgsz": 224, "epochs": 1, "batch": 16, "mosaic": 0.5,
+        "lr": 0.002, "hold": 0.0, "final_lr": 0.81, "warmup_epochs": 0.1, "pool_gb": 12,
+    },
+    # An object that fills a 640 px image has to be seen whole, or its parts are taken for objects.
     "large": {
-        "imgsz": 640, "min_imgsz": 256, "epochs": 4, "batch": 16, "mosaic": 0.5, "close_mosaic": 1,
-        "lr": 0.002, "hold": 0.0, "final_lr": 0.05, "warmup_epochs": 0.1, "pool_gb": 4,
+        "imgsz": 640, "min_imgsz": 352, "epochs": 2, "batch": 16, "mosaic": 0.25,
+        "lr": 0.0016, "hold": 0.2, "final_lr": 0.05, "warmup_epochs": 0.1, "pool_gb": 12,
     },
 }  # fmt: skip
 
@@ -44,5 +52,8 @@ def train(data: Path, runs: Path) -> Path:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     last_weights = train(Path(sys.argv[1]), Path(sys.argv[2]))
-    onelook.save_model(onelook.load_model(last_weights).half(), STARTER_FILE)
+    model = onelook.load_model(last_weights).half()
+    model.spec = replace(model.spec, imgsz=PREDICTION_IMGSZ)
+    onelook.save_model(model, STARTER_FILE)

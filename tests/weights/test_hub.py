@@ -73,7 +73,7 @@ def test_the_bundled_model_is_a_plain_yolov8n_and_the_default(photo, tmp_path, m
     monkeypatch.chdir(tmp_path)
     (tmp_path / "starter").mkdir()  # a folder of that name does not take its place
     spec = onelook.load_model("starter").spec
-    assert spec == ModelSpec.scaled(SCALES["n"], spec.names, imgsz=640) and "person" in spec.names
+    assert spec == ModelSpec.scaled(SCALES["n"], spec.names, imgsz=320) and "person" in spec.names
     assert onelook.Detector().names == list(spec.names)
     assert main(["predict", str(photo), "--json"]) == 0
     assert '"detections"' in capsys.readouterr().out

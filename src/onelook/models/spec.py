@@ -13,6 +13,8 @@ from onelook.io import limits
 
 Block = Literal["c2f", "c3", "elan"]
 
+DEFAULT_IMGSZ = 640
+
 
 class Scale(NamedTuple):
     width: float  # multiplies the channels
@@ -90,7 +92,7 @@ class ModelSpec(Metadata):
 
     @classmethod
     def scaled(
-        cls, scale: Scale, names: Sequence[str], imgsz: int = 640, block: Block = "c2f"
+        cls, scale: Scale, names: Sequence[str], imgsz: int = DEFAULT_IMGSZ, block: Block = "c2f"
     ) -> "ModelSpec":
         """Derive the widths and depths from a scale, as YOLOv8 does."""
         base_channels = (64, 128, 256, 512, 512 * scale.ratio)

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
 from onelook.errors import require
-from onelook.models.spec import SCALES, ModelSpec, Scale
+from onelook.models.spec import DEFAULT_IMGSZ, SCALES, ModelSpec, Scale
 from onelook.models.yolov8 import YOLOv8
 from onelook.training.flat_state import group_parameters
 from onelook.training.settings import TrainSettings
 from onelook.weights.files import load_model
+from onelook.weights.hub import STARTER
 
 
 @contextmanager
@@ -30,7 +32,10 @@ def initial_model(settings: TrainSettings, names: Sequence[str]) -> YOLOv8:
             not settings.changes_network,
             "block, width, depth and ratio are fixed by the model's weights.",
         )
-        return load_model(settings.model).with_classes(names)
+        model = load_model(settings.model).with_classes(names)
+    if settings.model == STARTER:  # its own size suits its own classes, and says nothing of these
+        model.spec = replace(model.spec, imgsz=DEFAULT_IMGSZ)
+    return model
 
 
 def _from_scratch(settings: TrainSettings, names: Sequence[str]) -> YOLOv8:

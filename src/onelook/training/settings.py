@@ -17,7 +17,10 @@ class RunSettings:
     )
     epochs: int = option(100, "passes over the training images", 1, 1_000_000)
     imgsz: int | None = option(
-        None, "long side of the input in pixels (default: the model's, or 640)", 64, limits.IMGSZ
+        None,
+        "long side of the input in pixels (default: 640, or a weight file's)",
+        64,
+        limits.IMGSZ,
     )
     min_imgsz: int | None = option(
         None, "vary the size from step to step, between this and imgsz", 64, limits.IMGSZ
