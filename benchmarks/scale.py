@@ -4,6 +4,7 @@ python benchmarks/scale.py [many-images] [many-frames] [extreme-objects] [crowde
 """
 
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -125,13 +126,11 @@ def extreme_objects(root: Path) -> None:
 
 
 def crowded(root: Path) -> None:
-    """Sixteen images at 640, each with 5,000 objects."""
-    rows = [(0, 9 * (index % 71), 9 * (index // 71), 6, 6) for index in range(5000)]
-    data = generate(root, ["cell"], (16, 2), lambda: (np.zeros((640, 640, 3), np.uint8), rows))
-    run = timed(
-        "train one epoch", lambda: onelook.train(data, model="n", epochs=1, out=root / ".run")
-    )
-    timed("evaluate", lambda: onelook.Detector(run.best).evaluate(data))
+    """Eight images at 640, each with 20,000 objects, which is the limit."""
+    rows = [(0, 4 * (index % 158), 4 * (index // 158), 3, 3) for index in range(20_000)]
+    data = generate(root, ["cell"], (8, 1), lambda: (np.zeros((640, 640, 3), np.uint8), rows))
+    timed("train one epoch", lambda: onelook.train(data, epochs=1, out=root / ".run"))
+    print(f"peak: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
 
 
 if __name__ == "__main__":
