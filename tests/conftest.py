@@ -2,6 +2,9 @@ import os
 import signal
 from pathlib import Path
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers share the cores; PyTorch reads this on import
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 import pytest
 import torch
 from helpers import FIXTURES

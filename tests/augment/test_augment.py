@@ -72,7 +72,7 @@ def test_the_paint_is_where_the_boxes_say(seed, polygons, settings):
     paint = images - images.min(axis=1, keepdims=True) > 0.1
     unexplained = paint.copy()
     is_upright = not (settings.degrees or settings.shear or settings.perspective)
-    for sample, class_id, box in zip(*labels, strict=True):
+    for sample, class_id, box in zip(*labels[:3], strict=True):
         x1, y1, x2, y2 = np.maximum(box.round().astype(int) + np.array([-2, -2, 2, 2]), 0)
         unexplained[sample, class_id, y1:y2, x1:x2] = False
         if min(box[2:] - box[:2]) > 6 and (polygons or is_upright):  # then the box is tight, too

@@ -3,8 +3,8 @@ from helpers import random_boxes, seeds
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onelook.inference import nms
-from onelook.inference.nms import NmsSettings, grouped_nms, non_max_suppression
+from onelook.inference.nms import NmsSettings, non_max_suppression
+from onelook.structures import suppression
 from onelook.structures.boxes import iou
 from onelook.structures.candidates import Candidates
 
@@ -21,13 +21,14 @@ def plain_nms(xyxy, scores, groups, threshold, max_per_group):
 
 @given(seeds, st.integers(0, 150), st.sampled_from([0.0, 0.3, 0.7]), st.sampled_from([None, 1, 5]))
 def test_nms_equals_its_plain_twin(monkeypatch, seed, count, threshold, max_per_group):
-    monkeypatch.setattr(nms, "BLOCK_SIZE", 1 + seed % 60)
+    monkeypatch.setattr(suppression, "BLOCK_SIZE", 1 + seed % 60)
     rng = np.random.default_rng(seed)
     xyxy = random_boxes(rng, count)
     scores = (rng.integers(1, 20, count) / 20).astype(np.float32)
     groups = rng.integers(0, 3, count)
-    arguments = (xyxy, scores, groups, threshold, max_per_group)
-    assert grouped_nms(*arguments).tolist() == plain_nms(*arguments)
+    candidates = Candidates(xyxy, np.eye(3, dtype=np.float32)[groups] * scores[:, None])
+    kept = non_max_suppression(candidates, NmsSettings(0, threshold, max_per_class=max_per_group))
+    assert kept.anchors.tolist() == plain_nms(xyxy, scores, groups, threshold, max_per_group)
 
 
 def test_2000_objects_give_2000_detections():

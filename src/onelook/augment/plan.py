@@ -73,8 +73,8 @@ def draw_plan(
     objects = place_objects(table, images, layout.origins, layout.cells)
     pasted = np.zeros((num_views, 0, 0), bool)
     if settings.copy_paste:
-        objects, pasted = copy_paste(rng, objects, warps, settings.copy_paste, imgsz)
-    xyxy, is_kept = warp_objects(objects, warps, imgsz)
+        objects, pasted = copy_paste(rng, objects, warps, settings.copy_paste, table)
+    labels, is_kept = warp_objects(objects, warps, table)
 
     # Mixup. An image that is not blended shows nothing of its second view.
     blend = rng.beta(32, 32, batch_size)
@@ -97,7 +97,7 @@ def draw_plan(
         hsv=torch.from_numpy(hsv).float(),
         pixel_centres=(torch.arange(size) + 0.5) / zoom,
     )
-    return plan, Labels(image_index[is_kept], objects.class_ids[is_kept], xyxy[is_kept] * zoom)
+    return plan, labels._replace(image_index=image_index).where(is_kept).resized(size)
 
 
 def _draw_warps(

@@ -30,5 +30,4 @@ class CudaBackend(TorchBackend):
     @torch.inference_mode()
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
         with self._lock:
-            xyxy, scores = self._graph(torch.from_numpy(images))
-            return select_candidates(xyxy, scores, conf)
+            return select_candidates(self._graph(torch.from_numpy(images)), conf)

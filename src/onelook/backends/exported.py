@@ -1,13 +1,15 @@
 """Read and run an ONNX file or an OpenVINO folder, ours or Ultralytics'.
 
-The input is always (B, 3, H, W) RGB in 0..1. The output has one of three layouts:
+The input is always (B, 3, H, W) RGB in 0..1. The first output has one of three layouts:
 
     (B, 4 + C, A)  raw: centre x, centre y, width, height and the scores of every anchor
     (B, N, 6)      Ultralytics' detections, padded or cut to N: x1, y1, x2, y2, score, class id
     (N, 7)         our detections: the image's index, then the same six
+
+In each, another task's E numbers follow: mask coefficients, keypoints or an angle. A second output
+holds the mask prototypes.
 """
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from onelook.io.reading import read_bytes, read_yaml
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array, from_centres
 from onelook.structures.candidates import Candidates
+from onelook.tasks import task_of
 
 USUAL_EXPORT_CONF = 0.25
 
@@ -46,38 +49,47 @@ class ExportedBackend:
         self.metadata = model.metadata
         self.fixed_size = (width, height) if width and height else None
         self._session = session
+        self._task = task_of(model.metadata)
         self._path = model.path
         self._input_dtype = model.input_dtype
         self._fixed_batch = fixed_batch
         self._notes: set[str] = set()
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
-        return [self._read_output(self._run(image, bulk), conf) for image in images]
+        return [self._run(image, conf, bulk) for image in images]
 
-    def _run(self, image: Array, bulk: bool) -> Array:
+    def _run(self, image: Array, conf: float, bulk: bool) -> Candidates:
         batch = standard_input(image).astype(self._input_dtype, copy=False)
         if self._fixed_batch > 1:
             batch = batch.repeat(self._fixed_batch, axis=0)
         with model_errors(f"{self._path}: cannot run it"):
             outputs = self._session.run([batch], bulk)
-        return outputs[0].astype(np.float32, copy=False)
+        output, *others = (values.astype(np.float32, copy=False) for values in outputs)
+        if not self._task.has_prototypes:
+            return self._read_output(output, self._task.extra_outputs, conf)
+        require(others and others[0].ndim == 4, f"{self._path}: it gives no mask prototypes.")
+        prototypes = others[0][0]
+        return self._read_output(output, len(prototypes), conf)._replace(prototypes=prototypes)
 
-    def _read_output(self, output: Array, conf: float) -> Candidates:
+    def _read_output(self, output: Array, num_extras: int, conf: float) -> Candidates:
         """Tell the output's layout, and read the first image's part of it."""
         num_classes = self.metadata.num_classes
-        if output.ndim == 2 and _are_detections(output[:, 1:], num_classes):
+        if output.ndim == 2 and _are_detections(output[:, 1:], num_classes, num_extras):
             rows = output[output[:, 0] == 0, 1:]
             self._note_missing_detections(rows, conf, is_capped=False)
             return _from_detections(rows, num_classes, conf)
-        if output.ndim == 3 and _are_detections(output[0], num_classes):
+        if output.ndim == 3 and _are_detections(output[0], num_classes, num_extras):
             self._note_missing_detections(output[0], conf, is_capped=True)
-            return _from_detections(output[0], num_classes, conf)
-        if output.ndim == 3 and output.shape[1] == 4 + num_classes:
-            return _from_raw(output[0], conf)
+            found = _from_detections(output[0], num_classes, conf)
+            # Their rotated boxes are a centre and a size here too.
+            return found._replace(xyxy=from_centres(found.xyxy)) if self._task.is_rotated else found
+        channels = 4 + num_classes + num_extras
+        if output.ndim == 3 and output.shape[1] == channels:
+            return _from_raw(output[0], num_classes, conf)
         raise InputError(
             f"{self._path}: its output, of shape {output.shape}, is neither YOLO's raw "
-            f"(B, {4 + num_classes}, anchors) nor rows of x1, y1, x2, y2 in pixels, score and "
-            "class. Export a YOLO detection model."
+            f"(B, {channels}, anchors) nor rows of x1, y1, x2, y2 in pixels, score and class. "
+            "Export a YOLO model."
         )
 
     def _note_missing_detections(self, rows: Array, conf: float, is_capped: bool) -> None:
@@ -106,14 +118,14 @@ def standard_input(image: Array) -> Array:
     return np.multiply(image.transpose(2, 0, 1)[None], np.float32(1 / 255), order="C")
 
 
-def _are_detections(rows: Array, num_classes: int) -> bool:
-    """Tell whether each row is x1, y1, x2, y2 in pixels, a score and a class id.
+def _are_detections(rows: Array, num_classes: int, num_extras: int) -> bool:
+    """Tell whether each row is x1, y1, x2, y2 in pixels, a score, a class id and the extras.
 
     The shape does not settle it. Six columns are also a box and the scores of two classes, or
     RT-DETR's rows, whose boxes are fractions of the image. Metadata does not either: old
     exports have none about it.
     """
-    if rows.shape[1] != 6:
+    if rows.shape[1] != 6 + num_extras:
         return False
     found = rows[rows[:, 4] > 0]  # the other rows are padding
     if len(found) == 0:
@@ -125,18 +137,18 @@ def _are_detections(rows: Array, num_classes: int) -> bool:
 
 
 def _from_detections(rows: Array, num_classes: int, conf: float) -> Candidates:
-    """Give each of the (N, 6) rows over `conf` its score for its own class, and 0 for the rest."""
+    """Give each of the rows over `conf` its score for its own class, and 0 for the rest."""
     rows = rows[rows[:, 4] > max(conf, 0)]
     scores = np.zeros((len(rows), num_classes), np.float32)
     scores[np.arange(len(rows)), rows[:, 5].astype(np.int64)] = rows[:, 4]
-    return Candidates(rows[:, :4], scores, is_final=True)
+    return Candidates(rows[:, :4], scores, rows[:, 6:], is_final=True)
 
 
-def _from_raw(output: Array, conf: float) -> Candidates:
-    """Take the anchors of a (4 + C, A) output that have a score over `conf`."""
-    passes = output[4:].max(axis=0) > conf
-    rows = output[:, passes].T
-    return Candidates(from_centres(rows[:, :4]), rows[:, 4:])
+def _from_raw(output: Array, num_classes: int, conf: float) -> Candidates:
+    """Take the anchors of a (4 + C + E, A) output that have a score over `conf`."""
+    passes = output[4 : 4 + num_classes].max(axis=0) > conf
+    cxcywh, scores, extras = np.split(output[:, passes].T, [4, 4 + num_classes], axis=1)
+    return Candidates(from_centres(cxcywh), scores, extras)
 
 
 def read_onnx(path: Path) -> ExportedModel:
@@ -157,7 +169,7 @@ def read_onnx(path: Path) -> ExportedModel:
     input_shape = [max(0, side.dim_value) for side in input_type.shape.dim]
     source = _source_of(SerialisedGraph(content))
     return ExportedModel(
-        path, source, Metadata.from_strings(entries, path), input_shape, input_dtype
+        path, source, Metadata.from_entries(entries, path), input_shape, input_dtype
     )
 
 
@@ -190,18 +202,7 @@ def read_openvino_graph(xml_path: Path) -> GraphSource:
 
 def read_openvino_metadata(folder: Path) -> Metadata:
     path = folder / "metadata.yaml"
-    entries = read_yaml(path)
-    try:
-        names = {int(index): name for index, name in entries["names"].items()}
-        imgsz = [int(side) for side in entries["imgsz"]]
-        if not all(isinstance(name, str) for name in names.values()):
-            raise TypeError("a class name is not text")
-    except (LookupError, AttributeError, TypeError, ValueError) as error:
-        message = f"{path}: it needs `names` and `imgsz`. Export the model again."
-        raise InputError(message) from error
-    task = entries.get("task", "detect")
-    strings = {"names": repr(names), "imgsz": json.dumps(imgsz), "task": task}
-    return Metadata.from_strings(strings, path)
+    return Metadata.from_entries(read_yaml(path), path)
 
 
 def _source_of(serialised: SerialisedGraph) -> GraphSource:

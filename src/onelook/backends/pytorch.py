@@ -1,5 +1,7 @@
 """Run the network in PyTorch, on any device."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -8,6 +10,16 @@ from onelook.models.spec import Metadata
 from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import Array
 from onelook.structures.candidates import Candidates
+from onelook.tasks import Task, task_of
+
+
+class AllAnchors(NamedTuple):
+    """What `Candidates` holds, for every anchor of a batch."""
+
+    xyxy: Tensor  # (B, A, 4)
+    scores: Tensor  # (B, A, C)
+    extras: Tensor | None  # (B, A, E)
+    prototypes: Tensor | None  # (B, E, H / 4, W / 4)
 
 
 class TorchBackend:
@@ -22,28 +34,44 @@ class TorchBackend:
     ) -> None:
         self.metadata: Metadata = model.spec
         self.batch = 4 if device.type == "cpu" else 16
+        self._task = task_of(model.spec)
         self._device = device
         self._dtype = dtype
         self._model = model.fused().to(device, dtype).to(memory_format=torch.channels_last)
 
     @torch.inference_mode()
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
-        xyxy, scores = self.predict_all(torch.from_numpy(images).to(self._device))
-        return select_candidates(xyxy, scores, conf)
+        return select_candidates(self.predict_all(torch.from_numpy(images).to(self._device)), conf)
 
-    def predict_all(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Give every anchor's box (B, A, 4) and scores (B, A, C), for (B, H, W, 3) uint8 images.
+    def predict_all(self, images: Tensor) -> AllAnchors:
+        """Predict and decode every anchor of (B, H, W, 3) uint8 images.
 
         Shapes are static and nothing is read back to the host, so a CUDA graph can capture this.
         """
         scaled = images.permute(0, 3, 1, 2) / 255
-        output: HeadOutput = self._model(scaled.to(self._dtype))
-        return output.boxes(), output.scores()
+        return decode_all(self._model(scaled.to(self._dtype)), self._task)
 
 
-def select_candidates(xyxy: Tensor, scores: Tensor, conf: float) -> list[Candidates]:
+def decode_all(output: HeadOutput, task: Task) -> AllAnchors:
+    if output.extras is None:
+        return AllAnchors(output.boxes(), output.scores(), None, None)
+    xyxy, extras = task.decode_anchors(
+        torch, output.boxes(), output.extras.float(), *output.anchors
+    )
+    return AllAnchors(xyxy, output.scores(), extras.flatten(2), output.prototypes)
+
+
+def select_candidates(anchors: AllAnchors, conf: float) -> list[Candidates]:
     """Copy the anchors that have a score over `conf` to the host, in one transfer."""
-    passes = scores.amax(dim=2) > conf  # (B, A)
-    rows = torch.cat([xyxy, scores], dim=2)[passes].cpu()
-    rows_by_image = rows.split(passes.sum(dim=1).tolist())
-    return [Candidates(part[:, :4].numpy(), part[:, 4:].numpy()) for part in rows_by_image]
+    passes = anchors.scores.amax(dim=2) > conf  # (B, A)
+    columns = [values for values in anchors[:3] if values is not None]
+    rows = torch.cat(columns, dim=2)[passes].cpu()
+    prototypes = None if anchors.prototypes is None else anchors.prototypes.cpu().float().numpy()
+
+    all_candidates = []
+    for index, own_rows in enumerate(rows.split(passes.sum(dim=1).tolist())):
+        parts = own_rows.split([values.shape[2] for values in columns], dim=1)
+        xyxy, scores, *extras = (part.numpy() for part in parts)
+        own_prototypes = None if prototypes is None else prototypes[index]
+        all_candidates.append(Candidates(xyxy, scores, next(iter(extras), None), own_prototypes))
+    return all_candidates

@@ -17,6 +17,7 @@ from onelook.io.reading import read_bytes
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
 from onelook.structures.candidates import Candidates
+from onelook.tasks import task_of
 
 GRAPH_VERSION = 1  # raise it when the graph's inputs, outputs or answers change
 EXPORTED_GRAPH = Path(f"onelook-{GRAPH_VERSION}", "model.xml")  # within an OpenVINO folder
@@ -32,6 +33,7 @@ class SparseBackend:
         self.workers = session.workers
         self.metadata = metadata
         self._session = session
+        self._task = task_of(metadata)
         self._level_strides = np.array(metadata.strides)
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
@@ -40,13 +42,24 @@ class SparseBackend:
     def _run(self, image: Array, conf: float, bulk: bool) -> Candidates:
         outputs = self._session.run(sparse_inputs(image, conf), bulk)
         # Each level has three outputs, with a row for each anchor that passed.
-        cells_by_level = outputs[0::3]
-        box_logits = np.concatenate(outputs[1::3])
-        class_logits = np.concatenate(outputs[2::3])
+        detection_outputs = outputs[: 3 * len(self._level_strides)]
+        cells_by_level = detection_outputs[0::3]
+        box_logits = np.concatenate(detection_outputs[1::3])
+        scores = _sigmoid(np.concatenate(detection_outputs[2::3]))
 
         strides = self._level_strides.repeat([len(cells) for cells in cells_by_level])
         rows, columns = np.divmod(np.concatenate(cells_by_level), image.shape[1] // strides)
-        return Candidates(decode_boxes(box_logits, columns, rows, strides), _sigmoid(class_logits))
+        xyxy = decode_boxes(box_logits, columns, rows, strides)
+        if not self._task.extra_outputs:
+            return Candidates(xyxy, scores)
+
+        third_branch, *prototypes = outputs[len(detection_outputs) :]
+        points = ((np.column_stack([columns, rows]) + 0.5) * strides[:, None]).astype(np.float32)
+        xyxy, extras = self._task.decode_anchors(
+            np, xyxy, third_branch, points, strides[:, None].astype(np.float32)
+        )
+        extras = extras.reshape(third_branch.shape)
+        return Candidates(xyxy, scores, extras, prototypes[0][0] if prototypes else None)
 
 
 def sparse_inputs(image: Array, conf: float) -> list[Array]:
@@ -92,7 +105,7 @@ def read_weights(path: Path) -> tuple[GraphSource, Metadata]:
         model = parse_model(content, path)
         graph = build_sparse_graph(model)
         cache.store(f"{key} graph", graph)
-        cache.store(f"{key} metadata", _metadata_to_json(model.spec))
+        cache.store(f"{key} entries", json.dumps(model.spec.to_strings()).encode())
         return graph, model.spec
 
     def load_graph() -> SerialisedGraph:
@@ -101,17 +114,8 @@ def read_weights(path: Path) -> tuple[GraphSource, Metadata]:
             graph, _ = convert()
         return SerialisedGraph(graph)
 
-    if entry := cache.load(f"{key} metadata"):
-        metadata = _metadata_from_json(entry)
+    if entry := cache.load(f"{key} entries"):
+        metadata = Metadata.from_entries(json.loads(entry), path)
     else:
         _, metadata = convert()
     return GraphSource(key, load_graph), metadata
-
-
-def _metadata_to_json(metadata: Metadata) -> bytes:
-    return json.dumps([metadata.names, metadata.imgsz, metadata.task, metadata.strides]).encode()
-
-
-def _metadata_from_json(entry: bytes) -> Metadata:
-    names, imgsz, task, strides = json.loads(entry)
-    return Metadata(tuple(names), imgsz, task, tuple(strides))

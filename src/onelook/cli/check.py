@@ -13,11 +13,17 @@ def run(data: str, imgsz: int = 640, json: bool = False) -> None:
 
 def _as_text(findings: Findings) -> str:
     dataset = findings.dataset
-    heading = f"{dataset.root}: {dataset.format}, {len(dataset.names)} classes"
+    summary = findings.to_dict()
+    heading = [
+        f"{dataset.root}: {dataset.format}, {len(dataset.names)} classes",
+        f"The labels can teach: {', '.join(summary['tasks'])}",
+    ]
+    if dataset.skeleton:
+        heading.append(f"Keypoints: {', '.join(dataset.skeleton.names)}")
 
     split_rows = [
         (name, split["images"], split["backgrounds"], split["objects"])
-        for name, split in findings.to_dict()["splits"].items()
+        for name, split in summary["splits"].items()
     ]
     class_rows = []
     for name in dataset.names:
@@ -28,7 +34,7 @@ def _as_text(findings: Findings) -> str:
     count = len(findings.problems)
     verdict = "1 problem found." if count == 1 else f"{count or 'No'} problems found."
     sections = [
-        "\n".join([heading, *dataset.notes]),
+        "\n".join([*heading, *dataset.notes]),
         format_table(("split", "images", "backgrounds", "objects"), split_rows),
         format_table(("class", *findings.objects), class_rows),
         format_table(size_header, findings.box_sizes.items()),

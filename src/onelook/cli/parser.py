@@ -1,7 +1,7 @@
 """The commands and their options. This imports only settings, so that `--help` answers at once."""
 
 import argparse
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, get_args
 
 from onelook import __version__
 from onelook.augment.settings import AugmentSettings
@@ -9,7 +9,7 @@ from onelook.errors import InputError
 from onelook.export.settings import ExportSettings
 from onelook.inference.settings import EngineSettings, FilterSettings
 from onelook.losses.settings import LossSettings
-from onelook.options import options_of
+from onelook.options import TaskName, options_of
 from onelook.training.settings import (
     NetworkSettings,
     OptimizerSettings,
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
 DATA_HELP = "a data set's folder, or the file that describes it, such as data.yaml"
-MODEL_HELP = "a weight file, a run folder, an export, starter, or yolov8n ... yolov8x"
+MODEL_HELP = "a weight file, a run folder, an export, starter, or a name such as yolov8n-seg"
 JSON_HELP = "print JSON, and nothing else"
 
 
@@ -60,6 +60,7 @@ def make_parser() -> Parser:
 
 def _add_demo_options(parser: Parser) -> None:
     parser.add_argument("--out", metavar="DIR", help="where everything goes (default: runs/demo)")
+    parser.add_argument("--task", choices=get_args(TaskName), help="(default: detect)")
 
 
 def _add_check_options(parser: Parser) -> None:

@@ -55,7 +55,8 @@ def run(
         else:
             from onelook.inference.outputs.folder import OutputFolder
 
-            with OutputFolder(folder, save or ["drawn"], inputs, detector.names) as outputs:
+            kinds = save or ["drawn"]
+            with OutputFolder(folder, kinds, inputs, detector.names, detector.task) as outputs:
                 for prediction in predictions:
                     outputs.add(prediction)
                     show(prediction)

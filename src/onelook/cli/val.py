@@ -17,7 +17,7 @@ def run(
 ) -> None:
     """Run the command. `options` are the detector's, as the parser gives them."""
     detector = Detector(model, **options)
-    dataset = load_dataset(data, only=split)
+    dataset = load_dataset(data, only=split, task=detector.task)
     folder = make_output_folder(Path(out)) if out else None
     for remark in dataset.remarks():
         note(remark)
@@ -66,6 +66,11 @@ def _print_table(evaluation: Evaluation) -> None:
     total = sum(evaluation.objects.values())
     rows.append((title, total, f"{evaluation.ap:.4f}", f"{evaluation.ap50:.4f}"))
     print(format_table(("class", "objects", "AP", "AP50"), rows))
+    if evaluation.box:
+        print(
+            f"\nThese go by {evaluation.task.similarity}. The boxes alone have "
+            f"AP {evaluation.box['AP']:.4f}, AP50 {evaluation.box['AP50']:.4f}"
+        )
     print(
         f"\nBest F1 {evaluation.f1:.4f} at conf {evaluation.conf:g}: "
         f"precision {evaluation.precision:.4f}, recall {evaluation.recall:.4f}"

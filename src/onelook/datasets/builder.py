@@ -10,15 +10,15 @@ import numpy as np
 
 from onelook.datasets.dataset import SPLITS, Dataset, Problem, Sample
 from onelook.datasets.folder import DataFolder
+from onelook.datasets.image_sets import ImageSets
+from onelook.datasets.keypoint_table import KeypointTable
 from onelook.datasets.labels import ImageLabels, make_sample
-from onelook.datasets.locate import folded, parts_of
-from onelook.datasets.splits import TRAINVAL, split_for_word
+from onelook.datasets.locate import folded
+from onelook.datasets.splits import TRAINVAL
+from onelook.datasets.wrong_units import refuse_corners, refuse_fractions
 from onelook.errors import InputError
 from onelook.io.images import is_image
-from onelook.io.reading import read_text
 from onelook.structures.names import name_key
-
-OVERHANG = 0.05  # of the image's side; a box that reaches further out was not drawn that way
 
 
 class DatasetBuilder:
@@ -28,13 +28,14 @@ class DatasetBuilder:
         self.folder = folder
         self.problems: list[Problem] = []
         self.notes: list[str] = []
+        self.keypoints = KeypointTable(self.problems)
         self._format_name = format_name
         self._class_ids: dict[str, int] = {}
         self._spellings: dict[str, str] = {}  # a name with composed accents -> as first written
         self._splits: dict[str, list[Sample]] = {name: [] for name in SPLITS}
         self._added: dict[tuple[str, Path], tuple[Sample, Path]] = {}  # with its label file
         self._missing: list[Problem] = []
-        self._image_sets: _ImageSets | None = None  # set by the first `add_sidecar`
+        self._image_sets: ImageSets | None = None  # set by the first `add_sidecar`
         self._unlisted = 0
 
     def class_id(self, name: str) -> int:
@@ -107,9 +108,9 @@ class DatasetBuilder:
                 "Put the images there, or mend the names."
             )
         self.problems += missing
-        self._refuse_fractions([sample for _, sample in added], source)
-        if from_xywh:
-            self._refuse_corners(added, source)
+        refuse_fractions([sample for _, sample in added], source, self._format_name)
+        if from_xywh and (doubt := refuse_corners(added, source, self._format_name)):
+            self.note(doubt)
 
     def _find_images(self, source: Path, entries: Sequence[ImageLabels]) -> list[Path | None]:
         """Find each entry's image. One that was converted since has kept only its stem."""
@@ -137,37 +138,6 @@ class DatasetBuilder:
             )
         return images
 
-    def _refuse_corners(self, added: list[tuple[ImageLabels, Sample]], source: Path) -> None:
-        """Refuse x1, y1, x2, y2 that were written where x, y, width, height belong."""
-        rows = []
-        for entry, sample in added:
-            is_stated = all(side >= 1 for side in entry.size)
-            size = entry.size if is_stated else (sample.width, sample.height)
-            rows += [(*label.xyxy, *size, label.area or 0) for label in entry.labels]
-        table = np.array(rows).reshape(-1, 7)
-        table = table[(np.abs(table) < 1e9).all(axis=1)]
-        if len(table) < 3:
-            return
-        top_left, bottom_right, image_size, area = np.split(table, [2, 4, 6], axis=1)
-        last_two = bottom_right - top_left  # the third and fourth number, as written
-
-        reach = (1 + OVERHANG) * image_size
-        hangs_over = (bottom_right > reach).any(axis=1)
-        fits_as_corners = ((last_two > top_left) & (last_two <= reach)).all(axis=1)
-        area_as_corners = (last_two - top_left).prod(axis=1)
-        has_area_of_corners = np.isclose(area[:, 0], area_as_corners) & top_left.any(axis=1)
-        has_evidence = hangs_over.mean() >= 0.1 or has_area_of_corners.mean() > 0.9
-        if has_evidence and fits_as_corners.mean() > 0.98:
-            raise InputError(
-                f"{source}: the boxes look like corners (x1, y1, x2, y2), but {self._format_name} "
-                "wants x, y, width and height. Subtract x1 from x2, and y1 from y2."
-            )
-        if hangs_over.mean() > 0.25:
-            self.note(
-                f"{source}: {hangs_over.sum()} of {len(table)} boxes hang far over the border, and "
-                "are clipped. Check that they are x, y, width, height, from the top left corner."
-            )
-
     # Formats with one file for each image
 
     def add_sidecar(self, source: Path, stated: ImageLabels, image_folder: str = "") -> None:
@@ -193,7 +163,7 @@ class DatasetBuilder:
             self._missing.append(Problem(source, None, message))
             return
 
-        self._image_sets = self._image_sets or _ImageSets(self.folder, source.suffix.lower())
+        self._image_sets = self._image_sets or ImageSets(self.folder, source.suffix.lower())
         listed = self._image_sets.around(labels_folder)
         if listed:
             split = listed.get(folded(stem)) or listed.get(folded(image.stem))
@@ -216,7 +186,7 @@ class DatasetBuilder:
             )
         self.problems += self._missing
         if self._image_sets:
-            self._refuse_fractions(samples, self.folder.root)
+            refuse_fractions(samples, self.folder.root, self._format_name)
         if self._unlisted:
             self.note(
                 f"{self._unlisted} labelled images are in none of the lists in ImageSets, "
@@ -235,8 +205,15 @@ class DatasetBuilder:
                 sample.class_ids[:] = new_ids[sample.class_ids]
                 sample.crowd_class_ids[:] = new_ids[sample.crowd_class_ids]
         splits = {name: split for name, split in self._splits.items() if split}
+        skeleton = self.keypoints.skeleton()
+        if skeleton:
+            for split in splits.values():
+                split[:] = map(self.keypoints.complete, split)
         notes = [*self.folder.notes(), *self.notes]
-        return Dataset(self.folder.root, self._format_name, names, splits, self.problems, notes)
+        root = self.folder.root
+        return Dataset(
+            root, self._format_name, names, splits, self.problems, notes, skeleton=skeleton
+        )
 
     def _note_similar_names(self, names: Iterable[str]) -> None:
         """Point out `cat` beside `Cat`. It is often a slip, but letters can be classes too."""
@@ -259,53 +236,6 @@ class DatasetBuilder:
                 f"{self._format_name} labels, and are not used."
             )
 
-    def _refuse_fractions(self, samples: Sequence[Sample], source: Path) -> None:
-        labelled = [sample for sample in samples if len(sample.xyxy)]
-        if labelled and all(sample.xyxy.max() <= 2 for sample in labelled):
-            raise InputError(
-                f"{source}: every box lies within the first two pixels, so these look like "
-                f"fractions of the image. {self._format_name} boxes are in pixels: multiply them "
-                "by the image's width and height."
-            )
-
 
 def _objects(sample: Sample) -> list[tuple[int, list[float]]]:
     return sorted(zip(sample.class_ids.tolist(), sample.xyxy.round(1).tolist(), strict=True))
-
-
-class _ImageSets:
-    """The lists in `ImageSets`, by which Pascal VOC and KITTI give each image its split."""
-
-    def __init__(self, folder: DataFolder, label_suffix: str) -> None:
-        # VOC2007 and VOC2012 use the same names, so lists hold only for the folder they are in.
-        self._by_home: dict[Path, dict[str, str]] = defaultdict(dict)
-        lists = [
-            entry.path
-            for entry in folder.entries(".txt")
-            if entry.folder.name in ("Main", "ImageSets") and split_for_word(entry.name[:-4])
-        ]
-        # trainval goes first, so that train and val overrule it.
-        for path in sorted(lists, key=lambda path: path.stem.lower() != "trainval"):
-            home = path.parent.parent
-            if home.name == "ImageSets":
-                home = home.parent
-            split = split_for_word(path.stem)
-            for parts in map(parts_of, read_text(path).splitlines()):
-                if parts and split:
-                    name = PurePath(parts[-1]).stem if is_image(parts[-1]) else parts[-1]
-                    self._by_home[home][folded(name)] = split
-
-        if len(self._by_home) == 1:
-            (home,) = self._by_home
-            label_folders = {entry.folder for entry in folder.entries(label_suffix)}
-            if not any(labels.is_relative_to(home) for labels in label_folders):
-                self._by_home[folder.root] = self._by_home.pop(home)  # kept apart from the labels
-        self._by_labels_folder: dict[Path, dict[str, str]] = {}
-
-    def around(self, labels_folder: Path) -> dict[str, str]:
-        """Return stem -> split from the nearest lists above a folder. It is empty without any."""
-        if labels_folder not in self._by_labels_folder:
-            above = (labels_folder, *labels_folder.parents)
-            nearest = (self._by_home[home] for home in above if home in self._by_home)
-            self._by_labels_folder[labels_folder] = next(nearest, {})
-        return self._by_labels_folder[labels_folder]

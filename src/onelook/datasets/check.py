@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onelook.datasets.check_geometry import geometry_problems, supported_tasks
 from onelook.datasets.dataset import Dataset, Problem, Sample
 from onelook.datasets.duplicates import (
     NO_MATCH,
@@ -52,9 +53,13 @@ class Findings:
             {"path": str(problem.path), "line": problem.line, "message": problem.message}
             for problem in self.problems
         ]
+        skeleton = self.dataset.skeleton
         return {
             "format": self.dataset.format,
             "names": self.dataset.names,
+            "tasks": supported_tasks(self.dataset),
+            "keypoints": list(skeleton.names) if skeleton else [],
+            "flip_idx": list(skeleton.flip_idx) if skeleton else [],
             "splits": splits,
             "imgsz": self.imgsz,
             "box_sizes": self.box_sizes,
@@ -82,6 +87,7 @@ def check_dataset(data: Data, imgsz: int = 640) -> Findings:
         *_image_problems(dataset, samples),
         *_missing_classes(dataset, objects),
         *_small_objects(samples, sample_of_box, shorter_sides, imgsz),
+        *geometry_problems(dataset),
     ]
     return Findings(dataset, imgsz, objects, _size_histogram(shorter_sides), problems)
 

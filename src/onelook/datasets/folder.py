@@ -19,8 +19,9 @@ EntriesByKind = dict[tuple[str, bool], list[Entry]]  # by suffix, and whether th
 class DataFolder:
     """A data set's folder. It is walked once, and only if something asks for its files."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, wants_keypoints: bool = False) -> None:
         self.root = root
+        self.wants_keypoints = wants_keypoints  # which decides where it has two sets of labels
         self._output_images: dict[Path, None] = {}  # those that were passed over, in order
         self._folder_by_split: dict[str | None, Path] = {}  # the first that was asked about
         self._markers_read: set[Path] = set()

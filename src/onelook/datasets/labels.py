@@ -8,10 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onelook.datasets.dataset import Outline, Problem, Sample
+from onelook.datasets.painted import PaintedOutline
 from onelook.errors import InputError
 from onelook.io import limits
 from onelook.io.images import Header, read_header
 from onelook.structures.boxes import Array
+from onelook.structures.keypoints import MIN_SCORE, VISIBLE
+from onelook.structures.rotated_boxes import axes
 
 Box = tuple[float, float, float, float]  # two opposite corners: x1, y1, x2, y2
 Size = tuple[float, float]  # width, height
@@ -19,6 +22,7 @@ Size = tuple[float, float]  # width, height
 NO_BOX: Box = (math.nan,) * 4
 UNKNOWN_SIZE: Size = (math.nan, math.nan)
 MIN_SIDE = 0.01  # px; a thinner box could lose its width in float32
+ELLIPSE_POINTS = 64
 
 
 class Label(NamedTuple):
@@ -32,6 +36,7 @@ class Label(NamedTuple):
     area: float | None = None
     is_crowd: bool = False
     is_difficult: bool = False
+    keypoints: Array | None = None  # (K, 3), in the order of the data set's `KeypointTable`
 
 
 class ImageLabels(NamedTuple):
@@ -66,15 +71,19 @@ def from_centre(x: float, y: float, width: float, height: float) -> Box:
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
-def with_outline(label: Label, *parts: Array) -> Label:
-    """Give a label (P, 2) polygons, and the box around them."""
-    points = np.concatenate(parts)
+def box_around(points: Array) -> Box:
+    """Return the box around (P, 2) points."""
     if not len(points):
-        return label._replace(xyxy=NO_BOX)
+        return NO_BOX
     x1, y1 = points.min(axis=0).tolist()
     x2, y2 = points.max(axis=0).tolist()
+    return x1, y1, x2, y2
+
+
+def with_outline(label: Label, *parts: Array) -> Label:
+    """Give a label (P, 2) polygons, and the box around them."""
     polygons = tuple(part for part in parts if len(part) >= 3)
-    return label._replace(xyxy=(x1, y1, x2, y2), polygons=polygons)
+    return label._replace(xyxy=box_around(np.concatenate(parts)), polygons=polygons)
 
 
 def rotated(label: Label, degrees: float, pivot: tuple[float, float] | None = None) -> Label:
@@ -84,17 +93,22 @@ def rotated(label: Label, degrees: float, pivot: tuple[float, float] | None = No
     x1, y1, x2, y2 = label.xyxy
     corners = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]])
     origin = corners.mean(axis=0) if pivot is None else np.array(pivot)
-    cos = math.cos(math.radians(degrees))
-    sin = math.sin(math.radians(degrees))
-    return with_outline(label, (corners - origin) @ [[cos, sin], [-sin, cos]] + origin)
+    return with_outline(label, (corners - origin) @ axes(np.radians(degrees)) + origin)
 
 
-def ellipse_box(x: float, y: float, radius_x: float, radius_y: float, degrees: float) -> Box:
-    """Return the box around an ellipse that is turned about its centre (x, y)."""
+def ellipse(
+    label: Label, x: float, y: float, radius_x: float, radius_y: float, degrees: float
+) -> Label:
+    """Give a label the outline of an ellipse that is turned about its centre (x, y)."""
     angle = math.radians(degrees) if math.isfinite(degrees) else 0
     half_width = math.hypot(radius_x * math.cos(angle), radius_y * math.sin(angle))
     half_height = math.hypot(radius_x * math.sin(angle), radius_y * math.cos(angle))
-    return from_centre(x, y, 2 * half_width, 2 * half_height)
+    xyxy = from_centre(x, y, 2 * half_width, 2 * half_height)
+    if not math.isfinite(sum(xyxy)):
+        return label
+    turns = np.linspace(0, 2 * math.pi, ELLIPSE_POINTS, endpoint=False)
+    upright = np.column_stack([radius_x * np.cos(turns), radius_y * np.sin(turns)])
+    return label._replace(xyxy=xyxy, polygons=(upright @ axes(np.array(angle)) + (x, y),))
 
 
 def require_box_limit(count: int, image: Path, source: Path) -> None:
@@ -133,8 +147,7 @@ def make_sample(
     for label in stated.labels:
         box = to_pixels.box(label.xyxy)
         clipped = _clip(box, header.width, header.height)
-        outline = tuple(part.tobytes() for part in label.polygons) if label.polygons else ()
-        identity = (label.class_id, label.xyxy, label.is_crowd, outline)
+        identity = _identity(label)
         fault = "repeats an earlier one" if identity in seen else _fault(box, clipped)
         if fault:
             problems.append(Problem(source, label.line, f"{label.name} {fault}, and is left out."))
@@ -147,12 +160,6 @@ def make_sample(
             objects.append(label)
             object_boxes.append(clipped)
 
-    polygons: tuple[Outline, ...] = ()
-    if any(label.polygons for label in objects):
-        polygons = tuple(tuple(map(to_pixels.points, label.polygons)) for label in objects)
-    areas = None
-    if objects and all(label.area for label in objects):
-        areas = np.array([label.area for label in objects]) * to_pixels.area_scale
     difficult = [label.is_difficult for label in objects]
     return Sample(
         path=image,
@@ -160,13 +167,54 @@ def make_sample(
         height=header.height,
         xyxy=np.array(object_boxes, np.float32).reshape(-1, 4),
         class_ids=np.array([label.class_id for label in objects], np.int64),
-        polygons=polygons,
-        areas=areas,
+        polygons=_outlines(objects, to_pixels),
+        areas=_areas(objects, to_pixels),
         crowd_xyxy=np.array(crowd_boxes, np.float32).reshape(-1, 4),
         crowd_class_ids=np.array([label.class_id for label in crowds], np.int64),
         image_id=stated.image_id,
         difficult=np.array(difficult) if any(difficult) else None,
+        keypoints=_keypoints(objects, to_pixels),
+        crowd_polygons=_outlines(crowds, to_pixels),
+        crowd_areas=_areas(crowds, to_pixels),
     )
+
+
+def _identity(label: Label) -> object:
+    """Return what two labels share only if one repeats the other."""
+    outline: object = label.polygons
+    if isinstance(outline, tuple) and outline:
+        outline = tuple(part.tobytes() for part in outline)
+    keypoints = None if label.keypoints is None else label.keypoints.tobytes()
+    return label.class_id, label.xyxy, label.is_crowd, outline, keypoints
+
+
+def _areas(labels: Sequence[Label], to_pixels: "_Transform") -> Array | None:
+    if not labels or not all(label.area for label in labels):
+        return None
+    return np.array([label.area for label in labels]) * to_pixels.area_scale
+
+
+def _outlines(labels: Sequence[Label], to_pixels: "_Transform") -> tuple[Outline, ...]:
+    if not any(label.polygons for label in labels):
+        return ()
+    return tuple(to_pixels.outline(label.polygons) for label in labels)
+
+
+def _keypoints(labels: Sequence[Label], to_pixels: "_Transform") -> Array | None:
+    """Stack the labels' keypoints: (N, K, 3). One with unusable numbers is not labelled."""
+    stated = {row: each.keypoints for row, each in enumerate(labels) if each.keypoints is not None}
+    if not stated:
+        return None
+    keypoints = np.zeros((len(labels), max(map(len, stated.values())), 3))
+    for row, points in stated.items():
+        keypoints[row, : len(points)] = points
+    keypoints[~(np.abs(keypoints) < 1e9).all(axis=2)] = 0
+    keypoints[..., :2] = to_pixels.points(keypoints[..., :2])
+
+    # A model's saved keypoints have a score where a label has 0, 1 or 2.
+    flags = keypoints[..., 2]
+    keypoints[..., 2] = np.where(flags < 1, VISIBLE * (flags > MIN_SCORE), flags.round().clip(1, 2))
+    return keypoints.astype(np.float32)
 
 
 class _Transform(NamedTuple):
@@ -199,9 +247,14 @@ class _Transform(NamedTuple):
 
     def points(self, points: Array) -> Array:
         if self.transpose:
-            points = points[:, ::-1]
+            points = points[..., ::-1]
         moved = points * (self.scale_x, self.scale_y) + (self.shift_x, self.shift_y)
         return moved.astype(np.float32)
+
+    def outline(self, parts: Outline) -> Outline:
+        if isinstance(parts, PaintedOutline):
+            return parts.transformed(self.points)
+        return tuple(map(self.points, parts))
 
 
 def _transform_to_pixels(

@@ -25,13 +25,14 @@ AGREEMENT = 2.0  # px by which two formats' corners may differ, from rounding an
 
 
 def load_dataset(
-    data: Data, *, only: str | None = None, hold_out: HoldOut | None = None
+    data: Data, *, only: str | None = None, task: str | None = None, hold_out: HoldOut | None = None
 ) -> Dataset:
     """Read a data set in place, from its folder, its `data.yaml` or one of its label files.
 
     Nothing is written, converted or cached. `only` names the one split that is needed, so that
-    others may be left unread. If there is no val split, `hold_out` replaces the default rule that
-    chooses one: it takes the training samples, and tells for each whether it validates.
+    others may be left unread. `task` matters only where keypoints have files of their own, as in
+    COCO's download. If there is no val split, `hold_out` replaces the default rule that chooses
+    one: it takes the training samples, and tells for each whether it validates.
     """
     if isinstance(data, Dataset):
         return data
@@ -44,7 +45,10 @@ def load_dataset(
     if only not in ("val", "test"):  # what is left of train depends on whether there is a val
         only = None
 
-    dataset = _read_folder(path, only) if path.is_dir() else _read_file(path, only)
+    if path.is_dir():
+        dataset = _read_folder(DataFolder(path, wants_keypoints=task == "pose"), only)
+    else:
+        dataset = _read_file(path, only)
     _require_labels(dataset)
     if "train" in dataset.splits and "val" not in dataset.splits:
         dataset = hold_out_validation(dataset, hold_out)
@@ -69,8 +73,7 @@ def _read_file(path: Path, only: str | None) -> Dataset:
     raise InputError(f"{path}: give a data set's folder, its data.yaml or one of its label files.")
 
 
-def _read_folder(root: Path, only: str | None) -> Dataset:
-    folder = DataFolder(root)
+def _read_folder(folder: DataFolder, only: str | None) -> Dataset:
     config = find_config(folder)
     if config:
         dataset = _read_configured(config, folder, only)
@@ -78,8 +81,8 @@ def _read_folder(root: Path, only: str | None) -> Dataset:
             return dataset
     if not folder.images:
         raise InputError(
-            f"{root}: there are no images in this folder. Give the folder that holds images and "
-            f"labels. {' '.join(folder.notes())}".strip()
+            f"{folder.root}: there are no images in this folder. Give the folder that holds images "
+            f"and labels. {' '.join(folder.notes())}".strip()
         )
 
     found = _find_labels(folder, FORMATS)
@@ -148,9 +151,10 @@ def _read_agreeing_formats(folder: DataFolder, found: FoundLabels) -> Dataset:
             raise next(iter(failures.values()))
         return next(iter(datasets.values()))
 
-    def fullness(label_format: Format) -> tuple[int, bool, int]:
+    def fullness(label_format: Format) -> tuple[int, ...]:
         dataset = usable[label_format]
-        return _count_labelled(dataset), _names_its_classes(dataset), len(dataset.splits)
+        geometry = dataset.has_polygons + dataset.has_keypoints
+        return _count_labelled(dataset), _names_its_classes(dataset), len(dataset.splits), geometry
 
     best_format = max(usable, key=fullness)
     best = usable.pop(best_format)

@@ -11,8 +11,8 @@ from onelook.datasets.dataset import Dataset
 from onelook.errors import InputError, require
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
+from onelook.structures.matching import overlapping
 from onelook.structures.names import match_names, name_key
-from onelook.tasks import Task
 
 MAX_LISTED = 20  # names in one message
 
@@ -76,7 +76,7 @@ def _are_numbers(names: Sequence[str]) -> bool:
     return all(re.fullmatch(r"(class)?\d+", name) for name in names)
 
 
-def suppress_merged(task: Task, found: Detections, dataset_ids: Array, iou: float) -> Detections:
+def suppress_merged(found: Detections, dataset_ids: Array, iou: float) -> Detections:
     """Finish NMS for those of a model's classes that match the same class of the data set.
 
     NMS kept a box for each of them, and all but the best would be false positives.
@@ -85,7 +85,7 @@ def suppress_merged(task: Task, found: Detections, dataset_ids: Array, iou: floa
     model_class_counts = np.bincount(dataset_ids[dataset_ids >= 0])
     for dataset_id in np.flatnonzero(model_class_counts > 1):
         own = np.flatnonzero(dataset_ids[found.class_ids] == dataset_id)
-        rows, rivals, ious = task.overlapping(found.xyxy[own], found.xyxy[own], iou)
+        rows, rivals, ious = overlapping(found.xyxy[own], found.xyxy[own], iou)
         rival_is_better = rivals < rows  # detections are sorted by score
         rival_is_other_class = found.class_ids[own[rivals]] != found.class_ids[own[rows]]
         suppressed = rows[rival_is_better & rival_is_other_class & (ious > iou)]

@@ -6,21 +6,28 @@ image is cut into parts whose boxes do not touch. Neither changes a result.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import hotcoco
 import numpy as np
 
-from onelook.evaluation.ground_truth import GroundTruth
+from onelook.datasets.ground_truth import GroundTruth
 from onelook.structures import boxes, matching
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
 from onelook.tasks import Task
 
 BATCH_DETECTIONS = 500_000  # hotcoco takes about 400 bytes for each
+GEOMETRY_COST = 10  # a detection with a mask or the like takes the memory of this many boxes
 CLASS_COST = 1000  # a class's curves take the memory of about this many detections
 PART_OBJECTS = 64  # in each part of a crowded image, roughly
 MIN_IOU = 0.499  # the lowest at which COCO matches, less a margin for rounding
+SIZE_RANGES = {
+    "all": (0, 1e10),
+    "small": (0, 32**2),
+    "medium": (32**2, 96**2),
+    "large": (96**2, 1e10),
+}
 NO_SIZE = -1.0  # COCO ignores an object with this area, and still matches it by IoU
 
 
@@ -55,7 +62,7 @@ def coco_metrics(
     equal scores, that of the earlier scene ranks higher.
     """
     results = []
-    for batch in _class_batches(scenes, class_ids):
+    for batch in _class_batches(scenes, class_ids, GEOMETRY_COST if task.geometry_name else 1):
         own_scenes = [_allow_repeats_on_difficult(task, _only(scene, batch)) for scene in scenes]
         is_crowded = any(len(scene.truth) > PART_OBJECTS for scene in own_scenes)
         evaluate = _evaluate_in_parts if is_crowded else _evaluate
@@ -67,12 +74,12 @@ def coco_metrics(
     return ClassMetrics(values, np.concatenate([result.curves for result in results]))
 
 
-def _class_batches(scenes: Sequence[Scene], class_ids: Array) -> list[Array]:
-    """Split the classes into runs that each have about BATCH_DETECTIONS detections."""
+def _class_batches(scenes: Sequence[Scene], class_ids: Array, cost: int) -> list[Array]:
+    """Split the classes into runs that each have about the cost of BATCH_DETECTIONS boxes."""
     counts = np.zeros(class_ids.max() + 1, np.int64)
     for scene in scenes:
         counts += np.bincount(scene.found.class_ids, minlength=len(counts))[: len(counts)]
-    batch_ids = np.cumsum(counts[class_ids] + CLASS_COST) // BATCH_DETECTIONS
+    batch_ids = np.cumsum(cost * counts[class_ids] + CLASS_COST) // BATCH_DETECTIONS
     return [class_ids[batch_ids == batch_id] for batch_id in np.unique(batch_ids)]
 
 
@@ -92,7 +99,7 @@ def _allow_repeats_on_difficult(task: Task, scene: Scene) -> Scene:
     truth, found = scene
     if not truth.is_difficult.any():
         return scene
-    rows, columns, _ = task.overlapping(found.xyxy, truth.xyxy, MIN_IOU)
+    rows, columns, _ = task.overlapping(found, truth, MIN_IOU)
     is_same_class = found.class_ids[rows] == truth.class_ids[columns]
     detection_counts = np.bincount(columns[is_same_class], minlength=len(truth))
     repeats = np.where(truth.is_difficult, detection_counts, 1)
@@ -105,9 +112,12 @@ def _allow_repeats_on_difficult(task: Task, scene: Scene) -> Scene:
 def _evaluate(
     task: Task, scenes: Sequence[Scene], class_ids: Array, max_per_class: int
 ) -> ClassMetrics:
-    labels = _coco_labels([scene.truth for scene in scenes], class_ids)
-    results = labels.load_res(_coco_results([scene.found for scene in scenes]))
-    evaluator = hotcoco.COCOeval(labels, results, task.iou_type)
+    to_coco = _geometry_to_coco if task.geometry_name else _boxes_to_coco
+    evaluator = hotcoco.COCOeval(*to_coco(scenes, class_ids), task.iou_type)
+    evaluator.params.area_rng = [list(limits) for limits in SIZE_RANGES.values()]
+    evaluator.params.area_rng_lbl = list(SIZE_RANGES)
+    if task.sigmas:
+        evaluator.params.kpt_oks_sigmas = list(task.sigmas)
     evaluator.params.max_dets = [1, 10, max_per_class]
     evaluator.evaluate()
     evaluator.accumulate()
@@ -136,6 +146,46 @@ def _evaluate(
     return ClassMetrics(values, curves=precision[0, :, :, 0].T.copy())
 
 
+def _boxes_to_coco(scenes: Sequence[Scene], class_ids: Array) -> tuple[hotcoco.COCO, hotcoco.COCO]:
+    """Hand over labels and results as arrays, which is fast but holds only boxes."""
+    labels = _coco_labels([scene.truth for scene in scenes], class_ids)
+    return labels, labels.load_res(_coco_results([scene.found for scene in scenes]))
+
+
+def _geometry_to_coco(
+    scenes: Sequence[Scene], class_ids: Array
+) -> tuple[hotcoco.COCO, hotcoco.COCO]:
+    """Hand over labels and results as COCO's JSON has them."""
+    images = []
+    annotations: list[dict[str, Any]] = []
+    results = []
+    for image_id, (truth, found) in enumerate(scenes):
+        assert truth.geometry is not None
+        images.append({"id": image_id, "width": found.width, "height": found.height})
+        results += found.to_coco(image_id)
+        xywh = boxes.to_xywh(truth.xyxy.astype(float))
+        areas = np.where(truth.is_difficult, NO_SIZE, truth.areas)
+        for row, geometry in enumerate(truth.geometry.to_coco(found.width, found.height)):
+            # COCO has its own rule for an object without keypoints. One without a mask is a crowd.
+            is_crowd = truth.is_crowd[row] if "keypoints" in geometry else truth.is_region[row]
+            annotation = {
+                "id": len(annotations) + 1,
+                "image_id": image_id,
+                "category_id": int(truth.class_ids[row]),
+                "bbox": xywh[row].tolist(),
+                "area": float(areas[row]),
+                "iscrowd": int(is_crowd),
+            }
+            annotations.append(annotation | geometry)
+    document = {"images": images, "annotations": annotations, "categories": _categories(class_ids)}
+    labels = hotcoco.COCO(document)
+    return labels, labels.load_res(results)
+
+
+def _categories(class_ids: Array) -> list[dict[str, Any]]:
+    return [{"id": class_id, "name": str(class_id)} for class_id in class_ids.tolist()]
+
+
 def _coco_labels(truths: Sequence[GroundTruth], class_ids: Array) -> hotcoco.COCO:
     """Build a COCO data set in which a scene's image id is its index."""
     xyxy = np.concatenate([truth.xyxy for truth in truths], dtype=np.float64)
@@ -144,7 +194,7 @@ def _coco_labels(truths: Sequence[GroundTruth], class_ids: Array) -> hotcoco.COC
     return hotcoco.COCO.from_arrays(
         # Only masks need an image's size.
         images=[{"id": index, "width": 1, "height": 1} for index in range(len(truths))],
-        categories=[{"id": class_id, "name": str(class_id)} for class_id in class_ids.tolist()],
+        categories=_categories(class_ids),
         image_ids=np.arange(len(truths)).repeat([len(truth) for truth in truths]),
         category_ids=np.concatenate([truth.class_ids for truth in truths]),
         boxes=boxes.to_xywh(xyxy),
@@ -212,11 +262,11 @@ def _parts(task: Task, scene: Scene) -> Iterator[Scene]:
     if len(truth) <= PART_OBJECTS:
         yield scene
         return
-    objects = np.flatnonzero(~truth.is_crowd)
-    crowds = np.flatnonzero(truth.is_crowd)
+    objects = np.flatnonzero(~truth.is_region)
+    crowds = np.flatnonzero(truth.is_region)
 
     # In this graph the objects are the first nodes, and the detections follow.
-    rows, columns, _ = task.overlapping(found.xyxy, truth.xyxy[objects], MIN_IOU)
+    rows, columns, _ = task.overlapping(found, truth[objects], MIN_IOU)
     links = np.column_stack([columns, len(objects) + rows])
     components = matching.connected(len(objects) + len(found), links)
     has_object = components < len(objects)

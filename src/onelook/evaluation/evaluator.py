@@ -9,18 +9,17 @@ import numpy as np
 
 from onelook.console import note
 from onelook.datasets.dataset import Dataset
+from onelook.datasets.ground_truth import GroundTruth
 from onelook.errors import InputError, require
 from onelook.evaluation.cap import CappedDetections, class_caps
 from onelook.evaluation.classes import listed, match_classes, suppress_merged
 from onelook.evaluation.coco import Scene, coco_metrics
-from onelook.evaluation.ground_truth import GroundTruth
 from onelook.evaluation.result import Evaluation, coco_image_ids
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
 from onelook.tasks import DetectionTask, Task
 
 EVALUATION_CONF = 0.001  # so low that the precision-recall curves are all but complete
-COCO_MAX_PER_CLASS = 100  # detections of one class in one image that count for COCO
 
 
 class Evaluator:
@@ -46,15 +45,15 @@ class Evaluator:
         self.samples = dataset.split(split)
         self._dataset = dataset
         self._names = tuple(dataset.names)
-        self._task = task or DetectionTask()
+        self._task = (task or DetectionTask()).for_evaluation(dataset)
         self._iou = iou
         self._notes: list[str] = []
 
-        self._truths = [GroundTruth.of(sample) for sample in self.samples]
+        self._truths = [self._task.ground_truth(sample) for sample in self.samples]
         require(
             self._count_objects(self._truths).any(),
             f"{dataset.root}: the {split} split has no labelled objects to evaluate on. "
-            "Crowds and difficult objects do not count.",
+            "Crowds and difficult objects do not count, nor do those without the task's labels.",
         )
         match = match_classes(model_names, dataset)
         if match.by_number:
@@ -65,7 +64,12 @@ class Evaluator:
             self._narrow_to(classes, model_names, split)
         self._has_merged_classes = self._count_model_classes().max() > 1
         self._note_special_classes()
-        self.max_per_class = self._choose_max_per_class()
+        self._max_detections = self._choose_max_detections(self._task, self._truths)
+        self._max_boxes = self._max_detections
+        if self._task.has_box_metrics:
+            box_truths = [truth.boxes_only() for truth in self._truths]
+            self._max_boxes = self._choose_max_detections(DetectionTask(), box_truths)
+        self.max_per_class = max(self._max_detections, self._max_boxes)
 
     def score(self, results: Iterable[Detections | InputError]) -> Evaluation:
         """Score the model's results: for each of `samples`, its detections or why it has none."""
@@ -92,7 +96,7 @@ class Evaluator:
             # pycocotools breaks ties between scores by the image's id.
             scenes = [scenes[index] for index in np.argsort(image_ids, kind="stable")]
         class_ids = np.flatnonzero(object_counts)
-        metrics = coco_metrics(self._task, scenes, class_ids, self.max_per_class)
+        metrics = coco_metrics(self._task, scenes, class_ids, self._max_detections)
 
         notes = list(self._notes)
         if len(readable) < len(self.samples):
@@ -106,7 +110,8 @@ class Evaluator:
             per_class=dict(zip(names, metrics.values["AP"].tolist(), strict=True)),
             per_class_ap50=dict(zip(names, metrics.values["AP50"].tolist(), strict=True)),
             objects=dict(zip(names, object_counts[class_ids].tolist(), strict=True)),
-            max_detections=self.max_per_class,
+            max_detections=self._max_detections,
+            box=self._box_metrics(scenes) if self._task.has_box_metrics else None,
             notes=notes,
             curves=dict(zip(names, metrics.curves, strict=True)),
             started=started,
@@ -118,6 +123,14 @@ class Evaluator:
             ground_truth=truths,
             detections=detections,
         )
+
+    def _box_metrics(self, scenes: Sequence[Scene]) -> dict[str, float]:
+        """Score the same detections by their boxes alone."""
+        scenes = [
+            Scene(truth.boxes_only(), replace(found, geometry=None)) for truth, found in scenes
+        ]
+        class_ids = np.flatnonzero(self._count_objects([scene.truth for scene in scenes]))
+        return coco_metrics(DetectionTask(), scenes, class_ids, self._max_boxes).means()
 
     def _narrow_to(
         self, classes: Sequence[int] | Array, model_names: Sequence[str], split: str
@@ -153,25 +166,33 @@ class Evaluator:
             self._notes.append(
                 f"Objects marked as difficult ({difficult}) count neither as found nor as missed."
             )
+        bare = sum(np.count_nonzero(each.lacks_geometry & ~each.is_crowd) for each in self._truths)
+        if bare:
+            self._notes.append(
+                f"Objects without {self._task.geometry_name} ({bare}) count only as boxes."
+            )
 
     def _note_classes(self, mask: Array, message: str) -> None:
         if mask.any():
             names = [self._names[class_id] for class_id in np.flatnonzero(mask)]
             self._notes.append(f"{message}: {listed(names)}.")
 
-    def _choose_max_per_class(self) -> int:
+    def _choose_max_detections(self, task: Task, truths: Sequence[GroundTruth]) -> int:
         """Take COCO's limit, unless an image has more objects of a class than that could find."""
         largest = 0
-        for truth in self._truths:
-            counts = np.bincount(truth.class_ids[~truth.is_crowd])
+        for truth in truths:
+            counts = np.bincount(truth.class_ids[~truth.is_region])
             largest = max(largest, int(counts.max(initial=0)))
-        if largest <= COCO_MAX_PER_CLASS:
-            return COCO_MAX_PER_CLASS
-        limit = COCO_MAX_PER_CLASS * math.ceil(3 * largest / COCO_MAX_PER_CLASS)
-        self._notes.append(
-            f"An image has {largest} objects of one class, so COCO's limit of "
-            f"{COCO_MAX_PER_CLASS} detections for each class and image is raised to {limit}."
+        usual = task.max_detections
+        if largest <= usual:
+            return usual
+        limit = usual * math.ceil(3 * largest / usual)
+        remark = (
+            f"An image has {largest} objects of one class, so COCO's limit of {usual} detections "
+            f"for each class and image is raised to {limit}."
         )
+        if remark not in self._notes:
+            self._notes.append(remark)
         return limit
 
     def _count_objects(self, truths: Sequence[GroundTruth]) -> Array:
@@ -191,6 +212,6 @@ class Evaluator:
         if not is_evaluated[found.class_ids].all():
             found = found[is_evaluated[found.class_ids]]
         if self._has_merged_classes:
-            found = suppress_merged(self._task, found, self._dataset_ids, self._iou)
+            found = suppress_merged(found, self._dataset_ids, self._iou)
         class_ids = self._dataset_ids[found.class_ids]
         return replace(found, class_ids=class_ids, names=self._names)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onelook.evaluation.ground_truth import GroundTruth
+from onelook.datasets.ground_truth import GroundTruth
 from onelook.structures import boxes
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
@@ -109,7 +109,7 @@ def find_mistakes(
 
 def _match(task: Task, truth: GroundTruth, found: Detections) -> ImageMatches:
     """Pair detections with objects of their class, and excuse those that lie on ignored labels."""
-    overlaps = task.overlapping(found.xyxy, truth.xyxy, MATCH_IOU)
+    overlaps = task.overlapping(found, truth, MATCH_IOU)
     is_same_class = found.class_ids[overlaps.rows] == truth.class_ids[overlaps.columns]
     is_on_object = ~truth.is_ignored[overlaps.columns]
     pairs = _pair_up(overlaps.where(is_same_class & is_on_object), found.scores)
@@ -119,8 +119,8 @@ def _match(task: Task, truth: GroundTruth, found: Detections) -> ImageMatches:
     is_false_positive = gt_index == UNMATCHED
     is_on_difficult = is_same_class & truth.is_difficult[overlaps.columns]
     is_false_positive[overlaps.rows[is_on_difficult]] = False
-    if truth.is_crowd.any():
-        is_false_positive &= ~_is_in_crowd(found, truth[truth.is_crowd])
+    if truth.is_region.any():
+        is_false_positive &= ~_is_in_region(found, truth[truth.is_region])
     return ImageMatches(overlaps.where(is_on_object), gt_index, is_false_positive)
 
 
@@ -131,11 +131,11 @@ def _pair_up(overlaps: Overlaps, scores: Array) -> Overlaps:
     return overlaps.where(np.array(greedy_pairs(rows, columns, order), np.int64))
 
 
-def _is_in_crowd(found: Detections, crowds: GroundTruth) -> Array:
-    """Tell for each detection whether half of it lies in a crowd of its class."""
-    shared_areas = boxes.intersection(found.xyxy, crowds.xyxy)
+def _is_in_region(found: Detections, regions: GroundTruth) -> Array:
+    """Tell for each detection whether half of its box lies in an ignored region of its class."""
+    shared_areas = boxes.intersection(found.xyxy, regions.xyxy)
     is_inside = shared_areas >= MATCH_IOU * boxes.area(found.xyxy)[:, None]
-    is_same_class = found.class_ids[:, None] == crowds.class_ids
+    is_same_class = found.class_ids[:, None] == regions.class_ids
     return (is_inside & is_same_class).any(axis=1)
 
 

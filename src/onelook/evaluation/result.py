@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onelook.datasets.dataset import Dataset, Sample
-from onelook.evaluation.ground_truth import GroundTruth
+from onelook.datasets.ground_truth import GroundTruth
 from onelook.evaluation.mistakes import Mistakes, find_mistakes
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
@@ -31,6 +31,7 @@ class Evaluation:
     per_class_ap50: dict[str, float]
     objects: dict[str, int]  # how many of each of those classes, without the ignored ones
     max_detections: int  # that count for each class in each image
+    box: dict[str, float] | None  # with masks or keypoints: COCO's twelve for the boxes alone
     notes: list[str]  # what was assumed, left out or capped
     curves: dict[str, Array] = field(repr=False)  # precision at IoU 0.5, at 101 recalls from 0 to 1
     started: float = field(repr=False)  # as `time.time` gives it
@@ -103,7 +104,7 @@ class Evaluation:
     def to_dict(self) -> dict[str, Any]:
         """Return what `val --json` prints."""
         has_confusion = len(self.dataset.names) <= MAX_JSON_CONFUSION_CLASSES
-        return {
+        summary = {
             **self.metrics,
             "precision": self.precision,
             "recall": self.recall,
@@ -116,7 +117,13 @@ class Evaluation:
             "max_detections": self.max_detections,
             "names": list(self.dataset.names),
             "confusion": self.confusion.tolist() if has_confusion else None,
+            "task": self.task.name,
         }
+        if self.box:
+            summary["box"] = self.box
+        if self.task.sigmas:
+            summary["sigmas"] = list(self.task.sigmas)
+        return summary
 
     def to_coco(self) -> list[dict[str, Any]]:
         """Return the entries of a COCO results file, with a COCO data set's own ids."""

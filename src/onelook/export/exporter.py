@@ -21,6 +21,7 @@ from onelook.io.writing import make_output_folder, publish, publish_numbered
 from onelook.models.yolov8 import YOLOv8
 from onelook.options import PathLike, build, refuse_unknown, takes_fields_of
 from onelook.structures.letterbox import round_up
+from onelook.tasks import task_of
 from onelook.weights.files import load_model, save_model
 from onelook.weights.hub import NAMED_MODELS, find_weights
 
@@ -69,8 +70,13 @@ def export_model(
     beside = Path(weights.name) if model in NAMED_MODELS else weights
     path = _destination(beside, out, settings.format)
     network = load_model(weights)
+    task = task_of(network.spec)
+    require(
+        not (settings.nms and task.is_rotated),
+        "ONNX has no NMS for rotated boxes. Export without nms.",
+    )
     network.spec = replace(network.spec, imgsz=settings.imgsz or network.spec.imgsz)
-    dataset = load_dataset(int8) if int8 else None
+    dataset = load_dataset(int8, task=task.name) if int8 else None
 
     folder = make_output_folder(path.parent)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".export") as scratch:

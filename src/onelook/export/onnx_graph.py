@@ -1,9 +1,10 @@
 """The graph that exports hold, with the input and output that YOLOv8 deployments expect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from onelook.backends.to_onnx.graph import Graph, Value
@@ -11,6 +12,7 @@ from onelook.backends.to_onnx.tracing import trace
 from onelook.export.settings import ExportSettings
 from onelook.models.head import Anchors, decode_boxes, make_anchors
 from onelook.models.yolov8 import YOLOv8
+from onelook.tasks import Task, task_of
 
 NO_CAP = 2**31 - 1  # as the number of boxes that NMS may keep
 
@@ -23,6 +25,8 @@ def build_standard_graph(
     The input is `images` (B, 3, H, W) in 0..1. The output is `output0` (B, 4 + C, A): centre x,
     centre y, width, height, then the scores. With NMS it is `detections` (N, 7) instead: the
     image's index, x1, y1, x2, y2, score, class id.
+
+    Another task's E numbers follow the scores, or the class id. Mask prototypes are `output1`.
     """
     spec = model.spec
     model = model.fused()
@@ -49,12 +53,25 @@ def build_standard_graph(
     box_logits = replace(box_logits, shape=(batch, num_anchors, 4 * spec.reg_max))
     xyxy = trace(graph, _decode_boxes, box_logits, *anchors)  # (B, A, 4)
 
+    extras = []  # none, or (B, A, E)
+    if spec.extra_outputs:
+        outputs = _per_anchor(graph, model.head.extra, levels, spec.extra_outputs)
+        outputs = graph.op("Transpose", outputs, perm=[0, 2, 1])
+        xyxy, decoded = trace(graph, _anchor_decoder(task_of(spec)), xyxy, outputs, *anchors)
+        extras.append(graph.op("Reshape", decoded, [0, 0, spec.extra_outputs]))
+
     if settings.nms:
-        detections = _nms(graph, xyxy, scores, spec.num_classes, settings)
-        graph.output("detections", detections, np.float32, ("detections", 7))
+        detections = _nms(graph, xyxy, scores, extras, spec.num_classes, settings)
+        graph.output("detections", detections, np.float32, ("detections", 7 + spec.extra_outputs))
     else:
-        output = _raw_output(graph, xyxy, scores)
-        graph.output("output0", output, np.float32, (batch, 4 + spec.num_classes, num_anchors))
+        channels = 4 + spec.num_classes + spec.extra_outputs
+        output = _raw_output(graph, xyxy, scores, extras)
+        graph.output("output0", output, np.float32, (batch, channels, num_anchors))
+    if model.head.prototypes:
+        stride = spec.strides[0] // 2
+        cells = [side // stride for side in fixed_size[::-1]] if fixed_size else ["rows", "columns"]
+        prototypes = trace(graph, model.head.prototypes, levels[0])
+        graph.output("output1", prototypes, np.float32, (batch, spec.extra_outputs, *cells))
     return graph.serialise(spec.to_strings())
 
 
@@ -70,6 +87,15 @@ def _per_anchor(
 def _decode_boxes(box_logits: Tensor, points: Tensor, strides: Tensor) -> Tensor:
     """Call the model's own decoding. A traced function takes tensors only."""
     return decode_boxes(box_logits, Anchors(points, strides))
+
+
+def _anchor_decoder(task: Task) -> Callable[..., object]:
+    """Wrap the task's own decoding in a function of tensors only."""
+
+    def decode(xyxy: Tensor, outputs: Tensor, points: Tensor, strides: Tensor) -> object:
+        return task.decode_anchors(torch, xyxy, outputs, points, strides)
+
+    return decode
 
 
 def _make_anchors_at_run_time(
@@ -98,19 +124,25 @@ def _make_anchors_at_run_time(
     return graph.cast(all_points, np.float32), graph.cast(all_strides, np.float32)
 
 
-def _raw_output(graph: Graph, xyxy: Value, scores: Value) -> Value:
-    """Join boxes (B, A, 4) and scores (B, C, A) as (B, 4 + C, A), with centres and sizes."""
+def _raw_output(graph: Graph, xyxy: Value, scores: Value, extras: Sequence[Value]) -> Value:
+    """Join boxes (B, A, 4), scores (B, C, A) and extras as (B, 4 + C + E, A)."""
     coordinates = graph.op("Transpose", xyxy, perm=[0, 2, 1])
     top_left, bottom_right = graph.split(coordinates, 2, axis=1)
     centres = graph.op("Mul", graph.op("Add", top_left, bottom_right), 0.5)
     sizes = graph.op("Sub", bottom_right, top_left)
-    return graph.op("Concat", centres, sizes, scores, axis=1)
+    by_channel = [graph.op("Transpose", values, perm=[0, 2, 1]) for values in extras]
+    return graph.op("Concat", centres, sizes, scores, *by_channel, axis=1)
 
 
 def _nms(
-    graph: Graph, xyxy: Value, scores: Value, num_classes: int, settings: ExportSettings
+    graph: Graph,
+    xyxy: Value,
+    scores: Value,
+    extras: Sequence[Value],
+    num_classes: int,
+    settings: ExportSettings,
 ) -> Value:
-    """Turn boxes (B, A, 4) and scores (B, C, A) into detections (N, 7).
+    """Turn boxes (B, A, 4), scores (B, C, A) and extras into detections (N, 7 + E).
 
     As in prediction, each anchor offers only its best class.
     """
@@ -122,6 +154,8 @@ def _nms(
 
     image_index = graph.cast(graph.op("Gather", kept, [0], axis=1), np.float32)
     class_ids = graph.cast(graph.op("Gather", kept, [1], axis=1), np.float32)
-    kept_xyxy = graph.op("GatherND", xyxy, graph.op("Gather", kept, [0, 2], axis=1))
+    kept_anchors = graph.op("Gather", kept, [0, 2], axis=1)
+    kept_xyxy = graph.op("GatherND", xyxy, kept_anchors)
+    kept_extras = [graph.op("GatherND", values, kept_anchors) for values in extras]
     kept_scores = graph.op("Unsqueeze", graph.op("GatherND", scores, kept), [1])
-    return graph.op("Concat", image_index, kept_xyxy, kept_scores, class_ids, axis=1)
+    return graph.op("Concat", image_index, kept_xyxy, kept_scores, class_ids, *kept_extras, axis=1)

@@ -60,11 +60,5 @@ def _save(model: "openvino.Model", path: Path) -> None:
 
 def _write_metadata(path: Path, metadata: Metadata) -> None:
     """Write the entries that Ultralytics' folders have, so that tools for those read ours."""
-    entries = {
-        "task": metadata.task,
-        "stride": metadata.max_stride,
-        "batch": 1,
-        "imgsz": [metadata.imgsz, metadata.imgsz],
-        "names": dict(enumerate(metadata.names)),
-    }
+    entries = {**metadata.to_entries(), "batch": 1}
     path.write_text(yaml.safe_dump(entries, allow_unicode=True, sort_keys=False), encoding="utf-8")

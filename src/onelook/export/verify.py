@@ -9,6 +9,7 @@ import torch
 
 from onelook.backends.choose import open_backend
 from onelook.backends.exported import standard_input
+from onelook.backends.pytorch import decode_all, select_candidates
 from onelook.errors import require
 from onelook.export.settings import ExportSettings
 from onelook.inference.nms import NmsSettings, non_max_suppression
@@ -17,11 +18,13 @@ from onelook.models.yolov8 import YOLOv8
 from onelook.structures import boxes
 from onelook.structures.boxes import Array
 from onelook.structures.candidates import Candidates
+from onelook.tasks import task_of
 
 TEST_SIZES = [(320, 192), (128, 256)]  # for an export that takes any size
 EVERY_ANCHOR = -1.0  # as `conf`
 BOX_TOLERANCE = 0.25  # pixels
 SCORE_TOLERANCE = 2e-3
+EXTRA_TOLERANCE = 2e-3  # of the third branch and the prototypes, as a share of their largest value
 LOGIT_ROUNDING = 1e-5  # float32's error after all the layers, as a share of the largest logit
 
 
@@ -50,7 +53,7 @@ def require_same_answers(
             else:
                 agrees = _same_anchors(found, expected)
             require(
-                agrees,
+                agrees and _same_extras(found, expected.candidates),
                 "The export does not give the model's answers, so nothing was saved. "
                 "Please report this.",
             )
@@ -76,9 +79,31 @@ def _run_model(model: YOLOv8, image: Array) -> Expected:
     shift = LOGIT_ROUNDING * class_logits.abs().max()
     score_rounding = (class_logits + shift).sigmoid() - (class_logits - shift).sigmoid()
 
-    candidates = Candidates(output.boxes()[0].numpy(), output.scores()[0].numpy())
     box_rounding = (largest_boxes - smallest_boxes).abs()
+    task = task_of(model.spec)
+    if task.is_rotated:  # each side then moves all four coordinates
+        box_rounding = box_rounding.sum(dim=1, keepdim=True).expand(-1, 4)
+    (candidates,) = select_candidates(decode_all(output, task), EVERY_ANCHOR)
     return Expected(candidates, box_rounding.numpy(), score_rounding.numpy())
+
+
+def _same_extras(found: Candidates, expected: Candidates) -> bool:
+    """Compare mask coefficients, keypoints or angles, and the prototypes."""
+    if expected.extras is None or found.extras is None:
+        return expected.extras is None
+
+    def are_close(values: Array, wanted: Array) -> Array:
+        return np.abs(values - wanted) <= EXTRA_TOLERANCE * (1 + np.abs(wanted).max())
+
+    if found.is_final:  # after NMS, it is enough that some anchor has each detection's
+        agrees = all(
+            are_close(row, expected.extras).all(axis=1).any() for row in found.extras[:100]
+        )
+    else:
+        agrees = bool(are_close(found.extras, expected.extras).all())
+    if expected.prototypes is None or found.prototypes is None:
+        return agrees and expected.prototypes is None
+    return agrees and bool(are_close(found.prototypes, expected.prototypes).all())
 
 
 def _same_anchors(found: Candidates, expected: Expected) -> bool:

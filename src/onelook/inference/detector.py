@@ -38,7 +38,7 @@ class DetectorArguments(FilterSettings, EngineSettings):
 class Detector:
     """A trained model, ready to predict.
 
-    `model` is a weight file, an export, or a name: `starter`, or `yolov8n` ... `yolov8x`.
+    `model` is a weight file, an export, or a name: `starter`, or one such as `yolov8n-seg`.
     A detector may be called from several threads, and sent to a spawned process.
     """
 
@@ -64,6 +64,9 @@ class Detector:
         self.imgsz = settings.imgsz or backend.metadata.imgsz
         self.engine = backend.name
         self._task = task_of(backend.metadata)
+        self.task = self._task.name
+        skeleton = backend.metadata.skeleton
+        self.keypoint_names = list(skeleton.names) if skeleton else []
         self._tile = settings.tile
         class_ids = None if filters.classes is None else _class_ids(filters.classes, self.names)
         self._nms = NmsSettings(filters.conf, settings.iou, class_ids, filters.agnostic)
@@ -121,7 +124,7 @@ class Detector:
         from onelook.evaluation.evaluator import EVALUATION_CONF, Evaluator
 
         evaluator = Evaluator(
-            load_dataset(data, only=split),
+            load_dataset(data, only=split, task=self.task),
             split,
             self.names,
             classes=self._nms.classes,

@@ -90,7 +90,7 @@ class Pipeline:
 
         predictions = []
         for image, candidates in zip(batch, all_candidates, strict=True):
-            kept = non_max_suppression(candidates, self.nms)
+            kept = non_max_suppression(candidates, self.nms, self.task)
             found = self.task.decode(candidates, kept, image.letterbox, self.backend.metadata.names)
             predictions.append(_prediction(found, image.picture, image.origin))
         return predictions

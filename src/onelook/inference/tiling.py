@@ -9,6 +9,7 @@ import numpy as np
 from onelook.structures import boxes, matching
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
+from onelook.structures.geometry import Geometry
 
 MIN_OVERLAP = 0.25  # of a tile's side
 SEAM_MARGIN = 0.01  # of a tile's side; a box that ends this near a seam counts as cut by it
@@ -23,6 +24,7 @@ class TileBoxes(NamedTuple):
     scores: Array  # (N,)
     class_ids: Array  # (N,)
     is_cut: Array  # (N,) whether a seam cuts the box
+    rows: Array  # (N,) into its tile's detections
 
 
 def plan_tiles(width: int, height: int, tile: int) -> Array:
@@ -56,8 +58,32 @@ def merge_tiles(windows: Array, found: Sequence[Detections], agnostic: bool = Fa
     np.maximum.at(unions[:, 2:], groups, seen.xyxy[:, 2:])
     xyxy = np.where(seen.is_cut[best, None], unions[groups[best]], seen.xyxy[best])
 
+    geometry = _geometry_in_image(windows, found, tiles)
+    if geometry is not None:
+        objects = [
+            geometry[np.flatnonzero(groups == groups[row])].united()
+            if seen.is_cut[row]
+            else geometry[np.array([row])]
+            for row in best
+        ]
+        geometry = geometry[best[:0]].followed_by(objects)
+
     width, height = windows[-1, 2:].tolist()
-    return Detections(xyxy, seen.scores[best], seen.class_ids[best], found[0].names, width, height)
+    scores = seen.scores[best]
+    class_ids = seen.class_ids[best]
+    return Detections(xyxy, scores, class_ids, found[0].names, width, height, geometry=geometry)
+
+
+def _geometry_in_image(
+    windows: Array, found: Sequence[Detections], tiles: Sequence[TileBoxes]
+) -> Geometry | None:
+    """List the masks, keypoints or rotated boxes that go with all tiles' boxes."""
+    parts = [
+        own.geometry[tile.rows].moved(x, y)
+        for (x, y, _, _), own, tile in zip(windows.tolist(), found, tiles, strict=True)
+        if own.geometry is not None
+    ]
+    return parts[0].followed_by(parts[1:]) if parts else None
 
 
 def _starts(length: int, tile: int) -> list[int]:
@@ -87,7 +113,9 @@ def _to_image(found: Detections, window: Array, windows: Array) -> TileBoxes:
         is_cut |= touches_seam
         is_dropped |= touches_seam & is_in_next_tile
     keep = ~is_dropped
-    return TileBoxes(xyxy[keep], found.scores[keep], found.class_ids[keep], is_cut[keep])
+    return TileBoxes(
+        xyxy[keep], found.scores[keep], found.class_ids[keep], is_cut[keep], np.flatnonzero(keep)
+    )
 
 
 def _links(windows: Array, tiles: Sequence[TileBoxes], agnostic: bool) -> Array:

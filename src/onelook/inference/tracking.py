@@ -45,7 +45,7 @@ class Tracker:
 
     def update(self, found: Detections) -> Array:
         """Return the (N,) track ids of the next frame's objects, counted from 1."""
-        offered = found.to_supervision()
+        offered = replace(found, geometry=None).to_supervision()  # it goes by boxes
         offered.data["row"] = np.arange(len(found))  # the library reorders them
         tracked = self._byte_track.update(offered)
         track_ids = np.zeros(len(found), np.int64)

@@ -29,6 +29,7 @@ class Targets(NamedTuple):
     class_ids: Tensor  # (G,)
     xyxy: Tensor  # (G, 4) in pixels of the network's input
     is_valid: Tensor  # (G,) False on padding
+    geometry: tuple[Tensor, ...] = ()  # what another task's loss adds, each with G rows
 
     @classmethod
     def from_lists(cls, boxes: Sequence[Tensor], class_ids: Sequence[Tensor]) -> "Targets":
@@ -50,7 +51,13 @@ class Assignment(NamedTuple):
     anchor_index: Tensor  # (G * k,) into the batch's B * A anchors
     gt_index: Tensor  # (G * k,) into the targets: the box that this anchor has to predict
     weight: Tensor  # (G * k,) an anchor's rows sum to its target score
+    share: Tensor  # (G * k,) an anchor's rows sum to 1
     target_scores: Tensor  # (B, A, C)
+
+    @property
+    def total_weight(self) -> Tensor:
+        """The sum of the target scores, but at least 1. Losses are divided by it."""
+        return self.weight.sum().clamp(min=1)
 
 
 class TopK(NamedTuple):
@@ -76,11 +83,11 @@ class TaskAlignedAssigner:
 
         # A first prediction barely overlaps an object of 4 px. Without widening, that object
         # would get no weight, and would never be learned.
-        pred_boxes = widen(pred_boxes, self.settings.tiny)
-        targets = targets._replace(xyxy=widen(targets.xyxy, self.settings.tiny))
+        pred_boxes = self.widen(pred_boxes, self.settings.tiny)
+        gt_boxes = self.widen(self.true_boxes(targets), self.settings.tiny)
 
         # 1. Each box selects its k best-aligned candidates.
-        topk = self.select_topk(scores, pred_boxes, anchors, targets)
+        topk = self.select_topk(scores, pred_boxes, gt_boxes, anchors, targets)
         anchor_index = topk.anchor_index.flatten()
         is_positive = topk.is_positive.flatten()
         selected_by = torch.arange(num_gts, device=scores.device)[:, None]
@@ -94,7 +101,7 @@ class TaskAlignedAssigner:
         # 3. A box's best-aligned anchor gets the box's best IoU as its target score. Its other
         #    anchors get less, in proportion to their alignment.
         score_index = anchor_index * num_classes + targets.class_ids[gt_index]
-        iou = complete_iou(targets.xyxy[gt_index], pred_boxes.flatten(0, 1)[anchor_index])
+        iou = self.iou(gt_boxes[gt_index], pred_boxes.flatten(0, 1)[anchor_index])
         iou = iou.clamp(min=0) * is_positive
         alignment = self.alignment(scores.flatten()[score_index], iou) * is_positive
 
@@ -106,14 +113,20 @@ class TaskAlignedAssigner:
         target_scores.scatter_reduce_(0, score_index, target_score, "amax")
 
         weight = target_score / times_selected.clamp(min=1)
-        return Assignment(anchor_index, gt_index, weight, target_scores.view(scores.shape))
+        share = (target_score > 0) / times_selected.clamp(min=1)
+        return Assignment(anchor_index, gt_index, weight, share, target_scores.view(scores.shape))
 
     def alignment(self, score: Tensor, iou: Tensor) -> Tensor:
         """Rate a prediction: high only if both its class score and its box are good."""
         return score.pow(self.settings.alpha) * iou.pow(self.settings.beta)
 
     def select_topk(
-        self, scores: Tensor, pred_boxes: Tensor, anchors: Anchors, targets: Targets
+        self,
+        scores: Tensor,
+        pred_boxes: Tensor,
+        gt_boxes: Tensor,
+        anchors: Anchors,
+        targets: Targets,
     ) -> TopK:
         """Compare every box with its candidates, a group of boxes at a time."""
         batch_size, num_anchors = scores.shape[:2]
@@ -125,15 +138,14 @@ class TaskAlignedAssigner:
         # With each coordinate contiguous in memory, the IoU's arithmetic vectorises.
         coordinates = pred_boxes.permute(2, 0, 1).contiguous()  # (4, B, A)
 
-        for gts, near in groups_to_compare(anchors, targets.xyxy, self.spec.max_stride):
+        for gts, near in groups_to_compare(anchors, self.bounds(gt_boxes), self.spec.max_stride):
             image_index = targets.image_index[gts]
-            gt_boxes = targets.xyxy[gts]
 
             # All of these are (boxes in the group, anchors near it).
-            mask = is_candidate(anchors.select(near), gt_boxes, self.spec, self.settings.reach)
+            mask = self.is_candidate(anchors.select(near), gt_boxes[gts])
             mask = mask & targets.is_valid[gts, None]
             near_boxes = coordinates[..., near][:, image_index].permute(1, 2, 0)
-            iou = complete_iou(gt_boxes[:, None], near_boxes).clamp(min=0) * mask
+            iou = self.iou(gt_boxes[gts, None], near_boxes).clamp(min=0) * mask
             score = scores[image_index[:, None], near, targets.class_ids[gts, None]]
             alignment = self.alignment(score, iou) * mask
 
@@ -155,42 +167,61 @@ class TaskAlignedAssigner:
 
         return TopK(topk_anchors, is_positive, best_gt_index.flatten().long())
 
+    def is_candidate(self, anchors: Anchors, gt_boxes: Tensor) -> Tensor:
+        """Tell for each of G boxes and A anchors whether the anchor lies inside the box: (G, A).
 
-def widen(xyxy: Tensor, min_side: float) -> Tensor:
-    """Grow boxes about their centres until no side is under `min_side`."""
-    sides = xyxy[..., 2:] - xyxy[..., :2]
-    growth = (min_side - sides).clamp(min=0) / 2
-    return xyxy + torch.cat([-growth, growth], dim=-1)
+        With `reach`, the anchor must also be able to predict the box. A side is at most
+        `reg_max - 1` strides away, so an anchor further from an edge would cut the box short.
+        """
+        spec = self.spec
+        dx, dy, half_sizes = self.offsets(anchors.points, gt_boxes)
+        dx = dx.abs()
+        dy = dy.abs()
 
+        def is_within(half_sizes: Tensor) -> Tensor:
+            return (dx < half_sizes[:, :1]) & (dy < half_sizes[:, 1:])
 
-def is_candidate(anchors: Anchors, gt_boxes: Tensor, spec: ModelSpec, reach: bool) -> Tensor:
-    """Tell for each of G boxes and A anchors whether the anchor lies inside the box: (G, A).
+        if not self.settings.reach:
+            return is_within(half_sizes.clamp(min=MIN_SIDE / 2))
 
-    With `reach`, the anchor must also be able to predict the box. A side is at most
-    `reg_max - 1` strides away, so an anchor further from an edge would cut the box short.
-    """
-    centres = (gt_boxes[:, :2] + gt_boxes[:, 2:]) / 2
-    half_sizes = (gt_boxes[:, 2:] - gt_boxes[:, :2]) / 2
-    x, y = anchors.points.T.contiguous()
-    dx = (x - centres[:, :1]).abs()  # (G, A)
-    dy = (y - centres[:, 1:]).abs()
+        strides = anchors.strides[:, 0]
+        furthest_edge = torch.maximum(dx + half_sizes[:, :1], dy + half_sizes[:, 1:])
+        reaches_edges = furthest_edge <= (spec.reg_max - 1) * strides
+        is_coarsest = strides == spec.max_stride  # exempt, since nothing reaches further
 
-    def is_within(half_sizes: Tensor) -> Tensor:
-        return (dx < half_sizes[:, :1]) & (dy < half_sizes[:, 1:])
+        # A box that is too long for P4 is widened to P5's stride. A thin one could otherwise fall
+        # between two rows of P5's anchors.
+        is_long = half_sizes.amax(dim=1, keepdim=True) > (spec.reg_max - 2) * spec.strides[-2]
+        min_half_size = torch.where(is_long, spec.max_stride / 2 + 0.01, MIN_SIDE / 2)
+        return is_within(torch.maximum(half_sizes, min_half_size)) & (reaches_edges | is_coarsest)
 
-    if not reach:
-        return is_within(half_sizes.clamp(min=MIN_SIDE / 2))
+    # All that depends on the form of a box. Rotated boxes replace these.
 
-    strides = anchors.strides[:, 0]
-    furthest_edge = torch.maximum(dx + half_sizes[:, :1], dy + half_sizes[:, 1:])
-    reaches_edges = furthest_edge <= (spec.reg_max - 1) * strides
-    is_coarsest = strides == spec.max_stride  # exempt, since nothing reaches further
+    def true_boxes(self, targets: Targets) -> Tensor:
+        return targets.xyxy
 
-    # A box that is too long for P4 is widened to P5's stride. A thin one could otherwise fall
-    # between two rows of P5's anchors.
-    is_long = half_sizes.amax(dim=1, keepdim=True) > (spec.reg_max - 2) * spec.strides[-2]
-    min_half_size = torch.where(is_long, spec.max_stride / 2 + 0.01, MIN_SIDE / 2)
-    return is_within(torch.maximum(half_sizes, min_half_size)) & (reaches_edges | is_coarsest)
+    def iou(self, first: Tensor, second: Tensor) -> Tensor:
+        return complete_iou(first, second)
+
+    def widen(self, boxes: Tensor, min_side: float) -> Tensor:
+        """Grow boxes about their centres until no side is under `min_side`."""
+        sides = boxes[..., 2:] - boxes[..., :2]
+        growth = (min_side - sides).clamp(min=0) / 2
+        return boxes + torch.cat([-growth, growth], dim=-1)
+
+    def bounds(self, boxes: Tensor) -> Tensor:
+        """Return the upright box around each of G boxes: (G, 4)."""
+        return boxes
+
+    def offsets(self, points: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Measure A points from the centres of G boxes, along the boxes' two sides: (G, A) each.
+
+        Also returns half of each box's sides: (G, 2).
+        """
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+        half_sizes = (boxes[:, 2:] - boxes[:, :2]) / 2
+        x, y = points.T.contiguous()
+        return x - centres[:, :1], y - centres[:, 1:], half_sizes
 
 
 class Group(NamedTuple):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from onelook.losses.assigner import Targets, TaskAlignedAssigner
+from onelook.losses.assigner import Assignment, Targets, TaskAlignedAssigner
 from onelook.losses.iou import complete_iou
 from onelook.losses.settings import LossSettings
 from onelook.models.head import Anchors, HeadOutput, decode_boxes
@@ -25,6 +25,14 @@ class LossTerms(NamedTuple):
         return self.box + self.cls + self.dfl
 
 
+class Positives(NamedTuple):
+    """The outputs in the N rows of an assignment, in float32. Only these learn a box."""
+
+    box_logits: Tensor  # (N, 4R)
+    extras: Tensor  # (N, E)
+    anchors: Anchors
+
+
 class DetectionLoss:
     """Compare a batch's predictions with its ground truth."""
 
@@ -33,27 +41,42 @@ class DetectionLoss:
         self.assigner = TaskAlignedAssigner(spec, self.settings)
 
     def __call__(self, output: HeadOutput, targets: Targets) -> LossTerms:
-        with torch.no_grad():
-            assignment = self.assigner(output.scores(), output.boxes(), output.anchors, targets)
+        return self.terms(output, targets, self.assign(output, targets))
 
-        # Only positive anchors learn a box, so only their box logits take part.
-        box_logits = output.box_logits.flatten(0, 1).index_select(0, assignment.anchor_index)
-        box_logits = box_logits.float()
-        anchors = output.anchors.select(assignment.anchor_index % len(output.anchors.points))
+    @torch.no_grad()
+    def assign(self, output: HeadOutput, targets: Targets) -> Assignment:
+        return self.assigner(output.scores(), output.boxes(), output.anchors, targets)
+
+    def terms(self, output: HeadOutput, targets: Targets, assignment: Assignment) -> LossTerms:
+        positives = select_positives(output, assignment)
         gt_boxes = targets.xyxy[assignment.gt_index]
-        box = (1 - complete_iou(decode_boxes(box_logits, anchors), gt_boxes)) * assignment.weight
-        dfl = distribution_focal_loss(box_logits, anchors, gt_boxes) * assignment.weight
+        box = 1 - complete_iou(decode_boxes(positives.box_logits, positives.anchors), gt_boxes)
+        dfl = distribution_focal_loss(positives.box_logits, positives.anchors, gt_boxes)
+        return weighted_terms(output, assignment, box, dfl, self.settings)
 
-        # Every anchor learns its scores.
-        varifocal = self.settings.class_loss == "varifocal"
-        cls = classification_loss(output.class_logits.float(), assignment.target_scores, varifocal)
 
-        normaliser = assignment.weight.sum().clamp(min=1)  # the sum of the target scores
-        return LossTerms(
-            box=self.settings.box * box.sum() / normaliser,
-            cls=self.settings.cls * cls / normaliser,
-            dfl=self.settings.dfl * dfl.sum() / normaliser,
-        )
+def select_positives(output: HeadOutput, assignment: Assignment) -> Positives:
+    def rows_of(values: Tensor) -> Tensor:
+        return values.flatten(0, 1).index_select(0, assignment.anchor_index).float()
+
+    box_logits = rows_of(output.box_logits)
+    extras = box_logits[:, :0] if output.extras is None else rows_of(output.extras)
+    anchors = output.anchors.select(assignment.anchor_index % len(output.anchors.points))
+    return Positives(box_logits, extras, anchors)
+
+
+def weighted_terms(
+    output: HeadOutput, assignment: Assignment, box: Tensor, dfl: Tensor, settings: LossSettings
+) -> LossTerms:
+    """Average the positives' (N,) box and DFL losses, and add the class loss of every anchor."""
+    varifocal = settings.class_loss == "varifocal"
+    cls = classification_loss(output.class_logits.float(), assignment.target_scores, varifocal)
+    normaliser = assignment.total_weight
+    return LossTerms(
+        box=settings.box * (box * assignment.weight).sum() / normaliser,
+        cls=settings.cls * cls / normaliser,
+        dfl=settings.dfl * (dfl * assignment.weight).sum() / normaliser,
+    )
 
 
 def classification_loss(logits: Tensor, target_scores: Tensor, varifocal: bool = False) -> Tensor:

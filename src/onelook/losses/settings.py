@@ -17,3 +17,8 @@ class LossSettings:
     box: float = option(7.5, "weight of the CIoU loss", 0)
     cls: float = option(0.5, "weight of the classification loss", 0)
     dfl: float = option(1.5, "weight of the distribution focal loss", 0)
+    mask: float = option(7.5, "segment: weight of the mask loss", 0)
+    pose: float = option(12.0, "pose: weight of the loss on the keypoints' positions", 0)
+    pose_l1: float = option(0.0, "pose: how much plain distance adds to that loss", 0)
+    kobj: float = option(1.0, "pose: weight of the loss on the keypoints' visibility", 0)
+    angle: float = option(1.0, "obb: weight of the loss on the angle of squarish boxes", 0)

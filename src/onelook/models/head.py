@@ -1,4 +1,4 @@
-"""The detection head, and how its outputs become boxes.
+"""The head, and how its outputs become boxes.
 
 The head is anchor-free: an anchor is only a point, the centre of one cell of P3, P4 or P5.
 """
@@ -26,6 +26,8 @@ class HeadOutput(NamedTuple):
     box_logits: Tensor  # (B, A, 4R) left, top, right, bottom
     class_logits: Tensor  # (B, A, C)
     anchors: Anchors
+    extras: Tensor | None = None  # (B, A, E) for mask coefficients, keypoints or an angle
+    prototypes: Tensor | None = None  # (B, E, H / 4, W / 4), for masks
 
     def boxes(self) -> Tensor:
         """Decode every anchor's box: (B, A, 4), in pixels."""
@@ -50,14 +52,32 @@ class Branch(nn.Module):
         return self.logits(self.second(self.first(x)))
 
 
-class DetectionHead(nn.Module):
-    """A decoupled head: on each level, one branch says where and another says what."""
+class Prototypes(nn.Module):
+    """Make maps at stride 4. A mask is a weighted sum of them (YOLACT, Bolya et al., 2019)."""
+
+    def __init__(self, in_channels: int, width: int, count: int) -> None:
+        super().__init__()
+        self.first = Conv(in_channels, width, 3)
+        self.upsample = nn.ConvTranspose2d(width, width, 2, stride=2)
+        self.second = Conv(width, width, 3)
+        self.maps = Conv(width, count)
+
+    def forward(self, p3: Tensor) -> Tensor:
+        return self.maps(self.second(self.upsample(self.first(p3))))
+
+
+class Head(nn.Module):
+    """A decoupled head: on each level, one branch says where and another says what.
+
+    Masks, keypoints and rotated boxes add a third branch. Masks also add the prototypes.
+    """
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
         self.strides = spec.strides
         self.box = nn.ModuleList()
         self.cls = nn.ModuleList()
+        self.extra = nn.ModuleList()
         for channels, stride in zip(spec.channels[2:], spec.strides, strict=True):
             self.box.append(Branch(channels, spec.box_width, torch.ones(4 * spec.reg_max)))
             # Scores start as low as if a 640 px image held five objects. Otherwise the
@@ -65,6 +85,13 @@ class DetectionHead(nn.Module):
             prior = 5 / spec.num_classes / (640 / stride) ** 2
             class_bias = torch.full((spec.num_classes,), math.log(prior))
             self.cls.append(Branch(channels, spec.class_width, class_bias))
+            if spec.extra_outputs:
+                extra_bias = torch.zeros(spec.extra_outputs)
+                self.extra.append(Branch(channels, spec.extra_width, extra_bias))
+
+        self.prototypes = None
+        if spec.prototype_width:
+            self.prototypes = Prototypes(spec.channels[2], spec.prototype_width, spec.extra_outputs)
 
     def forward(self, levels: Sequence[Tensor]) -> HeadOutput:
         """Predict for every cell of P3, P4 and P5."""
@@ -73,7 +100,9 @@ class DetectionHead(nn.Module):
         height = levels[0].shape[2] * self.strides[0]
         width = levels[0].shape[3] * self.strides[0]
         anchors = make_anchors(height, width, self.strides, box_logits.device)
-        return HeadOutput(box_logits, class_logits, anchors)
+        extras = per_anchor(self.extra, levels) if self.extra else None
+        prototypes = self.prototypes(levels[0]) if self.prototypes else None
+        return HeadOutput(box_logits, class_logits, anchors, extras, prototypes)
 
 
 def per_anchor(branches: nn.ModuleList, levels: Sequence[Tensor]) -> Tensor:

@@ -1,19 +1,25 @@
 """What there is to say about a model besides its weights. This module needs no PyTorch."""
 
 import ast
-import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from onelook.errors import InputError, require
 from onelook.io import limits
+from onelook.options import TaskName
+from onelook.structures.names import plain_names
+from onelook.structures.skeleton import Skeleton
 
 Block = Literal["c2f", "c3", "elan"]
 
 DEFAULT_IMGSZ = 640
+TASKS = get_args(TaskName)
+UNREADABLE = (
+    LookupError, AttributeError, TypeError, ValueError, SyntaxError, RecursionError, MemoryError,
+)  # fmt: skip
 
 
 class Scale(NamedTuple):
@@ -39,6 +45,7 @@ class Metadata:
     imgsz: int  # the long side of the input that it was trained on
     task: str = "detect"
     strides: tuple[int, ...] = (8, 16, 32)  # of P3, P4 and P5
+    skeleton: Skeleton | None = None  # of a pose model
 
     @property
     def num_classes(self) -> int:
@@ -49,32 +56,57 @@ class Metadata:
         """The input's sides must be multiples of this."""
         return self.strides[-1]
 
-    def to_strings(self) -> dict[str, str]:
+    def to_entries(self) -> dict[str, object]:
         """Spell it as Ultralytics' exports do, so that tools written for those read ours."""
-        return {
-            "names": repr(dict(enumerate(self.names))),
-            "imgsz": json.dumps([self.imgsz, self.imgsz]),
-            "stride": str(self.max_stride),
+        entries: dict[str, object] = {
             "task": self.task,
+            "stride": self.max_stride,
+            "imgsz": [self.imgsz, self.imgsz],
+            "names": dict(enumerate(self.names)),
         }
+        if self.skeleton:
+            entries["kpt_shape"] = [len(self.skeleton), self.skeleton.dims]
+            entries["kpt_names"] = {
+                class_id: list(self.skeleton.names) for class_id in range(self.num_classes)
+            }
+            entries["kpt_edges"] = [list(edge) for edge in self.skeleton.edges]
+        return entries
+
+    def to_strings(self) -> dict[str, str]:
+        """Give `to_entries` as Python literals, since an ONNX file's metadata is text."""
+        return {key: str(value) for key, value in self.to_entries().items()}
 
     @staticmethod
-    def from_strings(entries: Mapping[str, str], path: Path) -> "Metadata":
-        """Read what `to_strings` writes. `path` is for messages."""
+    def from_entries(entries: Mapping[str, Any], path: Path) -> "Metadata":
+        """Read what `to_entries` or `to_strings` gives. `path` is for messages."""
+
+        def value(key: str, default: object = None) -> Any:
+            entry = entries.get(key, default)
+            return ast.literal_eval(entry) if isinstance(entry, str) else entry
+
         task = entries.get("task", "detect")
         require(
-            task == "detect",
-            f"{path}: this is a model for the task '{task}'. onelook runs detection models.",
+            task in TASKS,
+            f"{path}: this is a model for the task '{task}'. onelook runs {', '.join(TASKS)}.",
         )
         try:
-            numbered = ast.literal_eval(entries["names"])
-            names = tuple(str(numbered[index]) for index in range(len(numbered)))
-            imgsz = int(max(json.loads(entries.get("imgsz", "[640]"))))
-        except (LookupError, ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            message = f"{path}: it holds no readable class names and image size. Export it again."
-            raise InputError(message) from None
+            numbered = {int(index): name for index, name in value("names").items()}
+            names = plain_names([numbered[index] for index in range(len(numbered))])
+            imgsz = max(int(side) for side in value("imgsz", [DEFAULT_IMGSZ]))
+            skeleton = None
+            if task == "pose":
+                skeleton = Skeleton.from_yolo(
+                    value("kpt_shape"), value("kpt_names"), value("kpt_edges")
+                )
+        except UNREADABLE:
+            wanted = (
+                "class names, image size and kpt_shape"
+                if task == "pose"
+                else "class names and image size"
+            )
+            raise InputError(f"{path}: it holds no readable {wanted}. Export it again.") from None
         limits.check_imgsz(imgsz)
-        return Metadata(names, imgsz, task)
+        return Metadata(names, imgsz, task, skeleton=skeleton)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +121,21 @@ class ModelSpec(Metadata):
     reg_max: int = 16  # bins for the distance to one side of a box
     block: Block = "c2f"
     sppf_activation: bool = True  # whether SPPF's first convolution has its SiLU
+    extra_outputs: int = 0  # of the head's third branch, which plain detection lacks
+    extra_width: int = 0  # channels in that branch
+    prototype_width: int = 0  # channels in the layers that make mask prototypes, if there are any
+
+    def with_third_branch(self, task: str, outputs: int) -> "ModelSpec":
+        """Describe this network with another task's head, whose third branch has `outputs`."""
+        width = max(self.channels[2] // 4, outputs) if outputs else 0
+        return replace(
+            self,
+            task=task,
+            skeleton=None,
+            extra_outputs=outputs,
+            extra_width=width,
+            prototype_width=0,
+        )
 
     @classmethod
     def scaled(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from onelook.models.blocks import SPPF, STAGES, Conv
-from onelook.models.head import DetectionHead, HeadOutput
+from onelook.models.head import Head, HeadOutput
 from onelook.models.spec import ModelSpec
 from onelook.structures.names import match_names
 
@@ -21,7 +21,7 @@ class YOLOv8(nn.Module):
         self.spec = spec
         self.backbone = Backbone(spec)
         self.neck = Neck(spec)
-        self.head = DetectionHead(spec)
+        self.head = Head(spec)
 
     def forward(self, images: Tensor) -> HeadOutput:
         """Predict for every anchor of (B, 3, H, W) RGB images in 0..1."""
@@ -54,6 +54,20 @@ class YOLOv8(nn.Module):
                 new_tensors[name][is_known] = tensors[name].cpu()[old_rows[is_known]]
                 tensors[name] = new_tensors[name]
         model.load_state_dict(tensors)
+        return model
+
+    def with_head(self, spec: ModelSpec) -> "YOLOv8":
+        """Make a copy for another task or other keypoints, which is all that `spec` may change.
+
+        The backbone, the neck, and the box and class branches carry over. The rest is new.
+        """
+        model = YOLOv8(spec)
+        shared = {
+            name: tensor
+            for name, tensor in self.state_dict().items()
+            if not name.startswith(("head.extra.", "head.prototypes."))
+        }
+        model.load_state_dict(model.state_dict() | shared)
         return model
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+ArrayOrTensor = Any  # for the few functions that serve both NumPy and PyTorch
 
 
 def sides(xyxy: Array) -> Array:

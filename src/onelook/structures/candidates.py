@@ -8,8 +8,10 @@ from onelook.structures.boxes import Array
 class Candidates(NamedTuple):
     """The K anchors of one image that may be objects, in pixels of the network's input."""
 
-    xyxy: Array  # (K, 4) float32
+    xyxy: Array  # (K, 4) float32; a rotated box as it is before turning about its centre
     scores: Array  # (K, C) float32
+    extras: Array | None = None  # (K, E) mask coefficients, keypoints or an angle
+    prototypes: Array | None = None  # (E, H / 4, W / 4), which mask coefficients weight
     is_final: bool = False  # the model has run NMS itself, or needs none
 
 

@@ -11,6 +11,10 @@ from PIL import Image
 
 from onelook.errors import InputError, needs_extra
 from onelook.structures.boxes import Array, to_centres, to_xywh
+from onelook.structures.geometry import Figure, Geometry
+from onelook.structures.keypoints import Keypoints
+from onelook.structures.masks import Masks
+from onelook.structures.rotated_boxes import RotatedBoxes
 
 if TYPE_CHECKING:
     import supervision
@@ -40,12 +44,14 @@ class Detections:
     time: Fraction | None = None  # seconds, on a video's own clock
     track_ids: Array | None = None  # (N,) int64, when tracking
     pixels: Picture | None = field(default=None, repr=False)
+    geometry: Geometry | None = field(default=None, repr=False)  # masks, keypoints or rotated boxes
 
     def __post_init__(self) -> None:
         count = len(self.scores)
-        track_ids_fit = self.track_ids is None or len(self.track_ids) == count
-        if self.xyxy.shape != (count, 4) or len(self.class_ids) != count or not track_ids_fit:
-            raise ValueError("xyxy must be (N, 4), and scores, class_ids and track_ids (N,)")
+        columns = (self.class_ids, self.track_ids, self.geometry)
+        lengths_fit = all(column is None or len(column) == count for column in columns)
+        if self.xyxy.shape != (count, 4) or not lengths_fit:
+            raise ValueError("xyxy must be (N, 4), and the other values of the objects N long")
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -58,7 +64,30 @@ class Detections:
             scores=self.scores[rows],
             class_ids=self.class_ids[rows],
             track_ids=None if self.track_ids is None else self.track_ids[rows],
+            geometry=None if self.geometry is None else self.geometry[rows],
         )
+
+    @property
+    def masks(self) -> Array | None:
+        """(N, height, width) bool, from a segmentation model. Each access paints them anew."""
+        if isinstance(self.geometry, Masks):
+            return self.geometry.to_array(self.width, self.height)
+        return None
+
+    @property
+    def polygons(self) -> list[list[Array]] | None:
+        """Each mask's outline: a (P, 2) polygon for each of its parts, with seams to its holes."""
+        return self.geometry.to_polygons() if isinstance(self.geometry, Masks) else None
+
+    @property
+    def keypoints(self) -> Array | None:
+        """(N, K, 3) x, y and score, from a pose model."""
+        return self.geometry.points if isinstance(self.geometry, Keypoints) else None
+
+    @property
+    def corners(self) -> Array | None:
+        """(N, 4, 2) from a model of rotated boxes. They may lie outside the image."""
+        return self.geometry.corners if isinstance(self.geometry, RotatedBoxes) else None
 
     @property
     def class_names(self) -> list[str]:
@@ -73,14 +102,15 @@ class Detections:
         return self.pixels() if callable(self.pixels) else self.pixels
 
     def draw(self) -> Array:
-        """Draw the boxes on a copy of the image."""
-        from onelook.structures.drawing import draw_boxes
+        """Draw the objects on a copy of the image."""
+        from onelook.structures.drawing import draw_objects
 
         details = [f"{score:.2f}" for score in self.scores.tolist()]
         if self.track_ids is not None:
             for row, track_id in enumerate(self.track_ids.tolist()):
                 details[row] = f"#{track_id} {details[row]}"
-        return draw_boxes(self.image, self.xyxy, self.class_ids, self.names, details)
+        figures = self.geometry.figures() if self.geometry else [Figure()] * len(self)
+        return draw_objects(self.image, self.xyxy, figures, self.class_ids, self.names, details)
 
     def crops(self) -> list[Array]:
         """Cut each object out of the image. A crop is a copy, of at least one pixel."""
@@ -104,6 +134,9 @@ class Detections:
                 self.class_ids.tolist(), self.scores.tolist(), boxes, strict=True
             )
         ]
+        if self.geometry:
+            for entry, value in zip(objects, self.geometry.to_json(), strict=True):
+                entry[self.geometry.name] = value
         if self.track_ids is not None:
             for entry, track_id in zip(objects, self.track_ids.tolist(), strict=True):
                 entry["track_id"] = track_id
@@ -126,30 +159,44 @@ class Detections:
         if category_ids is not None:
             categories = np.array(category_ids)[self.class_ids].tolist()
         boxes = to_xywh(self.xyxy.astype(float)).tolist()
-        return [
+        entries = [
             {"image_id": image_id, "category_id": category, "bbox": box, "score": score}
             for category, box, score in zip(categories, boxes, self.scores.tolist(), strict=True)
         ]
+        if self.geometry:
+            additions = self.geometry.to_coco(self.width, self.height)
+            entries = [entry | added for entry, added in zip(entries, additions, strict=True)]
+        return entries
 
     def to_yolo(self) -> str:
         """Return the text of a YOLO label file."""
-        boxes = to_centres(self.xyxy) / [self.width, self.height, self.width, self.height]
-        return "".join(
-            f"{class_id} {x:.6f} {y:.6f} {width:.6f} {height:.6f}\n"
-            for class_id, (x, y, width, height) in zip(self.class_ids.tolist(), boxes, strict=True)
-        )
+        if self.geometry:
+            rows = self.geometry.to_yolo(self.xyxy, self.width, self.height)
+        else:
+            rows = list(to_centres(self.xyxy) / [self.width, self.height, self.width, self.height])
+        lines = []
+        for class_id, row in zip(self.class_ids.tolist(), rows, strict=True):
+            numbers = " ".join(f"{number:.6f}" for number in row.tolist())
+            lines.append(f"{class_id} {numbers}\n")
+        return "".join(lines)
 
     def to_supervision(self) -> "supervision.Detections":
         """Convert to the result type of the supervision library."""
         with needs_extra("supervision", "to_supervision"):
             import supervision
 
+        data = {
+            "class_name": np.array(self.class_names, str),
+            "xyxyxyxy": self.corners,  # its name for them
+            "keypoints": self.keypoints,
+        }
         return supervision.Detections(
             xyxy=self.xyxy,
+            mask=self.masks,
             confidence=self.scores,
             class_id=self.class_ids,
             tracker_id=self.track_ids,
-            data={"class_name": np.array(self.class_names, str)},
+            data={key: value for key, value in data.items() if value is not None},
         )
 
     def _repr_jpeg_(self) -> bytes | None:

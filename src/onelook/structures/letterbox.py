@@ -73,11 +73,16 @@ class Letterbox:
             scaled, top, bottom, left, right, cv2.BORDER_CONSTANT, value=(GREY, GREY, GREY)
         )
 
+    @property
+    def zoom(self) -> Array:
+        """(2,) the original image's pixels to one of the input's, in x and in y."""
+        return np.divide(self.original, self.fitted).astype(np.float32)
+
+    def restore_points(self, points: Array) -> Array:
+        """Map (..., 2) points from the input's pixels to the original image's."""
+        return (points - np.array(self.offset, np.float32)) * self.zoom
+
     def restore(self, xyxy: Array) -> Array:
         """Map (N, 4) boxes from the input's pixels to the original image's, and clip them to it."""
-        left, top = self.offset
-        x_scale = self.original[0] / self.fitted[0]
-        y_scale = self.original[1] / self.fitted[1]
-        offset = np.array([left, top, left, top], np.float32)
-        scale = np.array([x_scale, y_scale, x_scale, y_scale], np.float32)
-        return clip((xyxy - offset) * scale, *self.original)
+        restored = self.restore_points(xyxy.reshape(-1, 2, 2))
+        return clip(restored.reshape(-1, 4), *self.original)

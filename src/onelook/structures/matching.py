@@ -16,6 +16,12 @@ class Overlaps(NamedTuple):
     columns: Array  # (K,) indices into the second
     ious: Array  # (K,)
 
+    @classmethod
+    def of_matrix(cls, ious: Array, min_iou: float) -> "Overlaps":
+        """Take the entries of a whole matrix that are at least `min_iou`."""
+        rows, columns = np.nonzero(ious >= min_iou)
+        return cls(rows, columns, ious[rows, columns])
+
     def where(self, mask: Array) -> "Overlaps":
         """Return the entries that a (K,) mask selects."""
         return Overlaps(self.rows[mask], self.columns[mask], self.ious[mask])

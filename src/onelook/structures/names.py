@@ -18,6 +18,13 @@ def match_names(names: Sequence[str], known: Sequence[str]) -> list[int]:
     return [exact.get(name, loose.get(name_key(name), -1)) for name in names]
 
 
+def plain_names(names: Sequence[object]) -> tuple[str, ...]:
+    """Convert names from a file to text. A nested value could be made to expand without end."""
+    if not all(isinstance(name, str | int | float) for name in names):
+        raise TypeError("a name is not text")
+    return tuple(map(str, names))
+
+
 def name_key(name: str) -> str:
     """Reduce a name to what counts in a loose match."""
     folded = unicodedata.normalize("NFKC", name).casefold()

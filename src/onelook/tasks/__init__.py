@@ -1,18 +1,25 @@
-"""What differs from task to task, in one object for each: labels, loss, decoding and metric.
+"""What differs from task to task, in one object for each: labels, head, loss, decoding and metric.
 
 Training, prediction and evaluation are handed a task, and never ask which one it is.
 """
 
 from onelook.errors import InputError
 from onelook.models.spec import Metadata
-from onelook.tasks.detection import DetectionTask
-from onelook.tasks.protocol import Task
+from onelook.tasks.detection import DetectionTask, Task
+from onelook.tasks.pose import PoseTask
+from onelook.tasks.rotated import RotatedTask
+from onelook.tasks.segmentation import SegmentationTask
 
-__all__ = ["DetectionTask", "Task", "task_of"]
+__all__ = ["DetectionTask", "Task", "task_named", "task_of"]
+
+
+def task_named(name: str) -> type[Task]:
+    for task in (DetectionTask, SegmentationTask, PoseTask, RotatedTask):
+        if task.name == name:
+            return task
+    raise InputError(f"The model is for the task '{name}'. Upgrade onelook.")
 
 
 def task_of(metadata: Metadata) -> Task:
     """Return the task that a model was built for."""
-    if metadata.task == DetectionTask.name:
-        return DetectionTask()
-    raise InputError(f"The model is for the task '{metadata.task}'. Upgrade onelook.")
+    return task_named(metadata.task).of_model(metadata)

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from onelook.machine import memory
 from onelook.models.yolov8 import YOLOv8
+from onelook.tasks import task_of
 
 PROBE_SIDE = 64  # px: activations grow with the number of pixels, so a tiny image measures them
 FLOAT_BYTES = 4
-BYTES_PER_BOX = 30_000  # that the loss takes for each box of a training image, as measured
 NETWORK_SHARE = 0.7  # of a run's time, about, that the forward and backward passes take
 
 
@@ -32,7 +32,7 @@ def largest_batch(
     anchors = sum((imgsz / stride) ** 2 for stride in model.spec.strides)
     scores = 5 * anchors * model.spec.num_classes  # the class loss keeps five such tensors
     bytes_per_image = activations * dtype.itemsize + scores * FLOAT_BYTES
-    bytes_per_image += boxes_per_image * BYTES_PER_BOX
+    bytes_per_image += boxes_per_image * task_of(model.spec).bytes_per_object
 
     parameters = sum(parameter.numel() for parameter in model.parameters())
     fixed_bytes = 8 * parameters * FLOAT_BYTES  # weights, gradients, optimizer and EMA
@@ -67,7 +67,8 @@ def images_per_second(
     for _ in range(3):  # the first pass pays for setting up
         start = time.perf_counter()
         output = probe(images)
-        (output.box_logits.sum() + output.class_logits.sum()).backward()
+        outputs = (output.box_logits, output.class_logits, output.extras, output.prototypes)
+        torch.stack([values.sum() for values in outputs if values is not None]).sum().backward()
         probe.get_parameter("backbone.stem.conv.weight").sum().item()  # waits for the device
         seconds.append(time.perf_counter() - start)
     return NETWORK_SHARE * batch_size / min(seconds)

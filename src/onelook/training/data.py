@@ -79,6 +79,7 @@ def make_loader(
         paths = [sample.path for sample in all_samples]
         features = TeacherFeatures(cache, world.from_main(lambda: fit_projection(cache, paths)))
 
+    task = task_of(spec)
     samplers = []
     for number, samples in enumerate(groups):
         share = samples[world.rank :: world.size] or samples
@@ -91,12 +92,16 @@ def make_loader(
             threads=world.threads,
             teacher=features,
         )
-        table = LabelTable(share, spec.imgsz, settings.balance)
+        if samples is labelled:
+            share = [task.for_training(sample) for sample in share]
+            table = LabelTable(share, spec.imgsz, settings.balance, task.flip_idx, task.min_visible)
+        else:
+            table = LabelTable(share, spec.imgsz)
         seed = (settings.seed, world.rank + number * world.size)
         samplers.append(Sampler(pool, table, batch_size, steps, seed))
 
     min_imgsz = settings.min_imgsz or spec.imgsz
-    return Loader(samplers, task_of(spec), spec, steps, min_imgsz, settings.seed)
+    return Loader(samplers, task, spec, steps, min_imgsz, settings.seed)
 
 
 def _run_teacher(cache: FeatureCache, samples: Sequence[Sample], world: World) -> None:

@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import torch
 
+from onelook.datasets.dataset import Dataset
 from onelook.errors import require
 from onelook.models.spec import DEFAULT_IMGSZ, SCALES, ModelSpec, Scale
 from onelook.models.yolov8 import YOLOv8
+from onelook.tasks import Task, task_named
 from onelook.training.flat_state import group_parameters
 from onelook.training.settings import TrainSettings
 from onelook.weights.files import load_model
@@ -23,18 +25,42 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def initial_model(settings: TrainSettings, names: Sequence[str]) -> YOLOv8:
-    """Build a new network for these classes, or adapt a trained one to them."""
+def task_to_train(settings: TrainSettings) -> str:
+    """Name the task: the one that was asked for, or else the model's."""
+    if settings.task or settings.model in (*SCALES, STARTER):
+        return settings.task or "detect"
+    return load_model(settings.model).spec.task
+
+
+def initial_model(settings: TrainSettings, dataset: Dataset) -> YOLOv8:
+    """Build a new network for a data set's classes and the task, or adapt a trained one."""
     with seeded(settings.seed):
         if settings.model in SCALES:
-            return _from_scratch(settings, names)
-        require(
-            not settings.changes_network,
-            "block, width, depth and ratio are fixed by the model's weights.",
-        )
-        model = load_model(settings.model).with_classes(names)
+            model = _from_scratch(settings, dataset.names)
+        else:
+            require(
+                not settings.changes_network,
+                "block, width, depth and ratio are fixed by the model's weights.",
+            )
+            model = load_model(settings.model).with_classes(dataset.names)
+        task = task_named(settings.task or model.spec.task).of_dataset(dataset)
+        model = _with_head_for(task, model)
     if settings.model == STARTER:  # its own size suits its own classes, and says nothing of these
         model.spec = replace(model.spec, imgsz=DEFAULT_IMGSZ)
+    return model
+
+
+def _with_head_for(task: Task, model: YOLOv8) -> YOLOv8:
+    """Keep the model's head if it predicts the task's outputs, in their order. Else add one."""
+    old = model.spec
+    new = task.with_head(old)
+    fits = old.task == new.task
+    if old.skeleton and new.skeleton:
+        in_order = old.skeleton.positions_of(new.skeleton) == list(range(len(old.skeleton)))
+        fits = in_order and old.skeleton.dims == new.skeleton.dims
+    if not fits:
+        return model.with_head(new)
+    model.spec = replace(old, skeleton=new.skeleton)
     return model
 
 

@@ -129,9 +129,10 @@ class Loader:
     def epoch(self, epoch: int, settings: AugmentSettings) -> Iterator[Batch]:
         sizes = self._draw_sizes(epoch)
         streams = [sampler.epoch(epoch, settings, sizes) for sampler in self._samplers]
+        rng = np.random.default_rng([self._seed, epoch, 1])
         for (plan, labels), *unlabelled in zip(*streams, strict=True):
             plans = [plan, *(plan for plan, _ in unlabelled)]
-            yield Batch(plans, self._task.make_targets(labels, bucket(len(labels.xyxy))))
+            yield Batch(plans, self._task.make_targets(labels, bucket(len(labels.xyxy)), rng))
 
     def render_images(self, batch: Batch) -> Tensor:
         """Return (B, 3, size, size) in 0..1, and below them as many unlabelled images, if any."""

@@ -15,6 +15,7 @@ from onelook.models.spec import SCALES
 from onelook.models.yolov8 import YOLOv8
 from onelook.options import build
 from onelook.structures.letterbox import round_up
+from onelook.tasks import task_named, task_of
 from onelook.training.capacity import device_memory, images_per_second, largest_batch
 from onelook.training.checkpoint import Checkpoint, load_checkpoint
 from onelook.training.config import Config
@@ -30,6 +31,7 @@ CHANGEABLE_ON_RESUME = (
     "epochs", "device", "patience", "minutes", "val_every", "pool_gb", "cuda_graph", "triton",
     "unlabelled",
 )  # fmt: skip
+MIRRORING = {"fliplr": 0.0, "flipud": 0.0, "copy_paste": 0.0}  # the settings that turn it off
 
 
 class Start(NamedTuple):
@@ -55,7 +57,15 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
         from_scratch = asked.changes_network or asked.recipe == "reference"
         asked = replace(asked, model="n" if from_scratch else STARTER)
         defaults["model"] = asked.model
-    model = initial_model(asked, dataset.names)
+    model = initial_model(asked, dataset)
+    if asked.task is None:
+        defaults["task"] = model.spec.task
+    if not task_of(model.spec).can_flip:
+        note(
+            "Images are not flipped, since nothing says which keypoints swap in a mirror. Add "
+            "`flip_idx` to the data set, or name the keypoints left_... and right_..."
+        )
+        defaults |= MIRRORING
 
     imgsz = round_up(asked.imgsz or model.spec.imgsz, model.spec.max_stride)
     if asked.imgsz not in (None, imgsz):
@@ -116,12 +126,17 @@ def resumed_start(
             stopped_in_first_epoch,
             f"{run.checkpoint} is missing. Start a new run with --model {run.last}.",
         )
-        return Start(settings, config.from_recipe, initial_model(settings, dataset.names))
+        return Start(settings, config.from_recipe, initial_model(settings, dataset))
 
     model = load_model(run.last)
     require(
         list(model.spec.names) == dataset.names,
         f"{dataset.root}: its classes have changed since {run.folder} began.",
+    )
+    task = task_named(model.spec.task).of_dataset(dataset)
+    require(
+        task.with_head(model.spec).skeleton == model.spec.skeleton,
+        f"{dataset.root}: its keypoints have changed since {run.folder} began.",
     )
     checkpoint = load_checkpoint(run.checkpoint)
     epochs_done = len(checkpoint.state.history)

@@ -113,6 +113,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "cls": 1.0,
         "reach": True,
         "tiny": 8.0,
+        "pose_l1": 2.0,
     }
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from onelook.augment.settings import AugmentSettings
 from onelook.io import limits
 from onelook.losses.settings import LossSettings
-from onelook.options import Device, PathLike, option, options_of
+from onelook.options import Device, PathLike, TaskName, option, options_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +14,9 @@ class RunSettings:
     model: PathLike = option(
         "starter",
         "starter, yolov8n ... yolov8x or a file to fine-tune; n, s, m, l or x for a new one",
+    )
+    task: TaskName | None = option(
+        None, "boxes, masks, keypoints or rotated boxes (default: the model's)"
     )
     epochs: int = option(100, "passes over the training images", 1, 1_000_000)
     imgsz: int | None = option(

@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from onelook.console import note
+from onelook.datasets.check_geometry import supported_tasks
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.duplicates import overlap_notes
 from onelook.datasets.hold_out import HoldOut, hold_out_by_name
@@ -20,6 +21,7 @@ from onelook.options import PathLike, build, options_of, refuse_unknown, takes_f
 from onelook.training.config import Config, read_config, write_config
 from onelook.training.data import TrainingData, load_unlabelled
 from onelook.training.distributed import World, join_world, launch, under_torchrun
+from onelook.training.initial_model import task_to_train
 from onelook.training.prepare import Hardware, Start, new_start, resumed_start
 from onelook.training.run import Run, locked, make_run_folder, require_empty
 from onelook.training.settings import TrainSettings
@@ -76,7 +78,12 @@ def train(data: Data | None = None, **keywords: object) -> Run:
             resumed = Run(Path(arguments.resume).expanduser())
             world.from_main(lambda: lock.enter_context(locked(resumed)))
 
-        dataset = _load_dataset(arguments, config, world)
+        # Runs from before there were other tasks do not name theirs.
+        chosen = (
+            {"task": "detect", **config.settings} if arguments.resume else config.chosen() | given
+        )
+        task = world.from_main(lambda: task_to_train(build(TrainSettings, chosen)))
+        dataset = _load_dataset(arguments, config, task, world)
         require(
             len(dataset.split("train")) >= hardware.processes,
             "There are more devices than training images.",
@@ -84,7 +91,7 @@ def train(data: Data | None = None, **keywords: object) -> Run:
         if arguments.resume:
             start = world.from_main(lambda: resumed_start(resumed, config, given, dataset))
         else:
-            start = world.from_main(lambda: new_start(config.chosen() | given, dataset, hardware))
+            start = world.from_main(lambda: new_start(chosen, dataset, hardware))
         training_data = _with_teacher(dataset, start.settings, world)
 
         def open_run() -> Run:
@@ -120,13 +127,13 @@ def _read_config(arguments: TrainArguments, given: Mapping[str, object]) -> Conf
     return config
 
 
-def _load_dataset(arguments: TrainArguments, config: Config, world: World) -> Dataset:
+def _load_dataset(arguments: TrainArguments, config: Config, task: str, world: World) -> Dataset:
     """Load the data. A resumed run holds out the images that it began with."""
     data = arguments.data or config.data
     if not isinstance(data, Dataset | str | os.PathLike):
         raise InputError("Give the data set to train on, or a run to resume.")
     if not arguments.resume:
-        return load_dataset(data)
+        return load_dataset(data, task=task)
 
     list_file = Run(Path(arguments.resume).expanduser()).held_out
 
@@ -137,7 +144,7 @@ def _load_dataset(arguments: TrainArguments, config: Config, world: World) -> Da
 
     if isinstance(data, Dataset) and data.is_held_out and data.source:
         data = data.source
-    return load_dataset(data, hold_out=world.from_main(original_hold_out))
+    return load_dataset(data, task=task, hold_out=world.from_main(original_hold_out))
 
 
 def _with_teacher(dataset: Dataset, settings: TrainSettings, world: World) -> TrainingData:
@@ -172,12 +179,12 @@ def _fit(
     settings = start.settings
     dataset = data.dataset
     if world.is_main:
-        for remark in [*dataset.remarks(), *overlap_notes(dataset)]:
+        for remark in [*dataset.remarks(), *overlap_notes(dataset), *_task_notes(start, dataset)]:
             note(remark)
         note(
             f"Training on {len(dataset.split('train'))} images of {len(dataset.names)} classes "
-            f"from {dataset.root}, at {settings.imgsz} px in batches of {settings.batch} "
-            f"on {world.device}. Saving to {run.folder}."
+            f"from {dataset.root}, for the task {start.model.spec.task}, at {settings.imgsz} px "
+            f"in batches of {settings.batch} on {world.device}. Saving to {run.folder}."
         )
     try:
         with _torch_set_for_training(world):
@@ -195,6 +202,15 @@ def _fit(
         if world.is_main:
             note(f"Stopped. To go on: onelook train --resume {run.folder}")
         raise
+
+
+def _task_notes(start: Start, dataset: Dataset) -> list[str]:
+    """Point out labels that the run leaves unused."""
+    others = supported_tasks(dataset)[1:]
+    if "task" in start.from_recipe and start.settings.task == "detect" and others:
+        options = " or ".join(others)
+        return [f"Only boxes are learned. These labels could also teach --task {options}."]
+    return []
 
 
 @contextmanager

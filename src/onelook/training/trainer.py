@@ -15,7 +15,8 @@ from onelook.backends.devices import training_dtype
 from onelook.backends.pytorch import TorchBackend
 from onelook.console import note
 from onelook.errors import needs_extra, require
-from onelook.evaluation.report.page import AugmentedSample, TrainingRecord, write_report
+from onelook.evaluation.report.page import TrainingRecord, write_report
+from onelook.evaluation.report.pictures import AugmentedSample
 from onelook.evaluation.result import Evaluation
 from onelook.inference.detector import Detector
 from onelook.losses.distillation import Adapter
@@ -46,6 +47,7 @@ class Trainer:
         model.spec = replace(model.spec, imgsz=settings.imgsz)
         self._run = run
         self._dataset = data.dataset
+        self._task = task_of(model.spec)
         self._settings = settings
         self._world = world
         self._limits = Limits(settings.epochs, settings.patience, settings.minutes)
@@ -53,14 +55,15 @@ class Trainer:
 
         self._loader = make_loader(data, model.spec, settings, world)
         student = _make_student(model, data, settings, world.device)
-        self._step = TrainStep(student, task_of(model.spec), self._loader, settings, self._dtype)
+        self._step = TrainStep(student, self._task, self._loader, settings, self._dtype)
         self._graph = CudaGraph(
             self._step_on_tensors, world.device, enabled=settings.cuda_graph, warm_up=12
         )
         with self._graph.stream():  # DDP can be captured only if it is built on that stream
             self._step.forward = world.wrap(student)
 
-        self._state = TrainState(val_fingerprint=fingerprint_of(data.dataset.split("val")))
+        fingerprint = fingerprint_of(data.dataset.split("val"), bool(self._task.geometry_name))
+        self._state = TrainState(val_fingerprint=fingerprint)
         self._best_evaluation: Evaluation | None = None
         self._has_validated = False
         self._start_time = time.monotonic()
@@ -239,8 +242,9 @@ class Trainer:
         images, labels = self._loader.preview(self._settings)
         samples = []
         for index, pixels in enumerate(images):
-            is_own = labels.image_index == index
-            samples.append(AugmentedSample(pixels, labels.xyxy[is_own], labels.class_ids[is_own]))
+            own = labels.where(labels.image_index == index)
+            geometry = self._task.geometry_of(own)
+            samples.append(AugmentedSample(pixels, own.xyxy, own.class_ids, geometry))
         record = TrainingRecord(self._state.history, self._settings.to_dict(), samples)
         write_report(self._run.report, evaluation, str(self._run.best), record)
 

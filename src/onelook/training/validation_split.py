@@ -58,13 +58,16 @@ def load_held_out(path: Path) -> HeldOut:
         raise InputError(f"{path}: this is no longer a list of images. Undo the edit.") from error
 
 
-def fingerprint_of(samples: Sequence[Sample]) -> str:
+def fingerprint_of(samples: Sequence[Sample], with_geometry: bool = False) -> str:
     """Hash all that an AP depends on: the labels, and each image's name and size in bytes."""
     digest = hashlib.sha256()
     for sample in samples:
         digest.update(os.fsencode(sample.path.name))
         with suppress(OSError):
             digest.update(sample.path.stat().st_size.to_bytes(8))
-        for labels in (sample.xyxy, sample.class_ids, sample.crowd_xyxy, sample.difficult):
+        arrays = [sample.xyxy, sample.class_ids, sample.crowd_xyxy, sample.difficult]
+        if with_geometry:
+            arrays += [sample.keypoints, *(part for parts in sample.polygons for part in parts)]
+        for labels in arrays:
             digest.update(b"" if labels is None else labels.tobytes())
     return digest.hexdigest()

@@ -13,6 +13,7 @@ from onelook.io.reading import read_bytes
 from onelook.models.spec import Metadata, ModelSpec
 from onelook.models.yolov8 import YOLOv8
 from onelook.options import PathLike
+from onelook.structures.skeleton import Skeleton
 from onelook.weights.hub import find_weights
 from onelook.weights.storage import open_tensors, save_tensors
 from onelook.weights.ultralytics import read_ultralytics
@@ -79,6 +80,8 @@ def _read_own(content: bytes, path: Path) -> tuple[ModelSpec, dict[str, Tensor]]
         entries["names"] = map(str, entries["names"])
         for name in ("names", "strides", "channels", "depths"):  # JSON has no tuples
             entries[name] = tuple(entries[name])
+        if entries.get("skeleton"):
+            entries["skeleton"] = Skeleton.from_dict(entries["skeleton"])
         return ModelSpec(**entries), stored.tensors
 
 

@@ -14,7 +14,9 @@ from onelook.options import PathLike
 STARTER = "starter"  # the bundled model
 STARTER_FILE = Path(__file__).with_name("starter.safetensors")
 HUB_REPOSITORY = "Ultralytics/YOLOv8"
-PUBLISHED = tuple(f"yolov8{scale}" for scale in SCALES)
+PUBLISHED = tuple(
+    f"yolov8{scale}{task}" for task in ("", "-seg", "-pose", "-obb") for scale in SCALES
+)
 NAMED_MODELS = (STARTER, *PUBLISHED)
 WEIGHT_SUFFIXES = (".safetensors", ".pt")
 EXPORT_SUFFIXES = (".onnx", ".xml")
@@ -60,7 +62,7 @@ def find_weights(model: PathLike) -> Path:
 
 
 def _published(name: str) -> Path:
-    """Find Ultralytics' COCO weights."""
+    """Find Ultralytics' published weights."""
     return download(
         HUB_REPOSITORY,
         f"{name}.pt",

@@ -7,6 +7,7 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from torch import Tensor
 
 from onelook.errors import InputError, require
 from onelook.models.spec import ModelSpec
+from onelook.structures.names import plain_names
+from onelook.structures.skeleton import Skeleton
 from onelook.weights.unpickle import Archive, StandIn
 
 PREVIOUS = -1
@@ -53,6 +56,7 @@ LAYERS = [
     Layer("C2f", "neck.bottom_up5"),
     Layer("Detect", "head", inputs=[15, 18, 21]),
 ]
+TASK_OF_HEAD = {"Detect": "detect", "Segment": "segment", "Pose": "pose", "OBB": "obb"}
 
 # For each kind of layer, the substitutions that turn their tensors' names into ours, in order.
 RENAMES = {
@@ -61,6 +65,11 @@ RENAMES = {
     "Detect": {
         "^cv2": "box",
         "^cv3": "cls",
+        "^cv4": "extra",
+        r"^proto\.cv1": "proto.first",
+        r"^proto\.cv2": "proto.second",
+        r"^proto\.cv3": "proto.maps",
+        "^proto": "prototypes",
         r"(?<=\d)\.0\.": ".first.",
         r"(?<=\d)\.1\.": ".second.",
         r"(?<=\d)\.2\.": ".logits.",
@@ -69,9 +78,6 @@ RENAMES = {
 
 # How the name of a layer's class begins, and what that makes the checkpoint.
 OTHER_TASKS = {
-    "Segment": "a segmentation model",
-    "Pose": "a pose model",
-    "OBB": "an oriented-box model",
     "Classify": "a classification model",
     "WorldDetect": "a YOLO-World model",
     "YOLOE": "a YOLOE model",
@@ -87,7 +93,7 @@ OTHER_DETECTORS = {
 
 
 def read_ultralytics(content: bytes, path: Path) -> tuple[ModelSpec, dict[str, Tensor]]:
-    """Return the spec of a YOLOv8 detection checkpoint, and its tensors under our names."""
+    """Return the spec of a YOLOv8 checkpoint, and its tensors under our names."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as file:
             return _convert(Archive(file, path), path)
@@ -126,7 +132,12 @@ def _convert(archive: Archive, path: Path) -> tuple[ModelSpec, dict[str, Tensor]
         f"{path}: it was saved after fusing. Give the file from training.",
     )
 
+    head = saved_layers[-1]
     spec = _measure(tensors, _class_names(model), _imgsz(checkpoint), sppf_activation)
+    spec = replace(spec, task=TASK_OF_HEAD[head.kind])
+    if "kpt_shape" in head.state:
+        skeleton = Skeleton.from_yolo(head.state["kpt_shape"], model.state.get("kpt_names"))
+        spec = replace(spec, skeleton=skeleton)
     if spec.reg_max == 1:  # their head then predicts each distance itself, not a distribution
         raise _other_detector(path, "a network without DFL")
     return spec, tensors
@@ -159,12 +170,14 @@ def _our_name(layer: Layer, their_name: str) -> str:
 
 def _require_yolov8_layers(kinds: list[str], path: Path) -> None:
     """Refuse any other architecture, and say which it is."""
-    if kinds == [layer.kind for layer in LAYERS]:
+    if kinds[:-1] == [layer.kind for layer in LAYERS[:-1]] and kinds[-1] in TASK_OF_HEAD:
         return
     for start, what in OTHER_TASKS.items():
         if any(kind.startswith(start) for kind in kinds):
-            message = f"{path}: this is {what}. onelook reads YOLOv8 detection checkpoints only."
-            raise InputError(message)
+            raise InputError(
+                f"{path}: this is {what}. onelook reads YOLOv8 checkpoints for boxes, masks, "
+                "keypoints and rotated boxes."
+            )
     for start, what in OTHER_DETECTORS.items():
         if any(kind.startswith(start) for kind in kinds):
             raise _other_detector(path, what)
@@ -184,7 +197,7 @@ def _require_unmodified(module: StandIn, name: str, layer: Layer, path: Path) ->
         "MaxPool2d": {"kernel_size": 5},
         "Upsample": {"mode": "nearest", "scale_factor": 2},
         "Concat": {"f": layer.inputs},
-        "Detect": {"f": layer.inputs},
+        **{head: {"f": layer.inputs} for head in TASK_OF_HEAD},
     }
     for key, expected in settings.get(module.kind, {}).items():
         if module.state.get(key, expected) != expected:
@@ -201,10 +214,7 @@ def _other_detector(path: Path, what: str) -> InputError:
 
 def _class_names(model: StandIn) -> tuple[str, ...]:
     numbered = model.state["names"]
-    names = [numbered[index] for index in range(len(numbered))]
-    if not all(isinstance(name, str | int | float) for name in names):
-        raise TypeError("a class name is not text")
-    return tuple(map(str, names))
+    return plain_names([numbered[index] for index in range(len(numbered))])
 
 
 def _imgsz(checkpoint: Mapping[str, Any]) -> int:
@@ -219,7 +229,7 @@ def _measure(
     """Read the widths and depths from the tensors. A scale does not fix them in every release."""
 
     def width(conv: str) -> int:
-        return len(tensors[f"{conv}.conv.weight"])
+        return len(tensors.get(f"{conv}.conv.weight", ()))
 
     def depth(stage: str) -> int:
         count = 0
@@ -238,4 +248,7 @@ def _measure(
         class_width=width("head.cls.0.first"),
         reg_max=len(tensors["head.box.0.logits.weight"]) // 4,
         sppf_activation=sppf_activation,
+        extra_outputs=len(tensors.get("head.extra.0.logits.weight", ())),
+        extra_width=width("head.extra.0.first"),
+        prototype_width=width("head.prototypes.first"),
     )

@@ -2,8 +2,10 @@
 
 The box branch is a sixth of YOLOv8n's arithmetic, and nearly all its output is thrown away. Here
 its convolutions become matrix products over just the cells that a passing anchor can see. The
-result is the same.
+result is the same. So it is with the third branch, for masks, keypoints or angles.
 """
+
+from collections.abc import Sequence
 
 import numpy as np
 import torch.nn.functional as F
@@ -23,7 +25,8 @@ def build_sparse_graph(model: YOLOv8) -> bytes:
 
     The inputs are `image` (1, H, W, 3) uint8 and `threshold` (1,), a class logit. Each level has
     three outputs about its K anchors over the threshold: their cells (K,), counted row by row,
-    their box logits (K, 4R) and their class logits (K, C).
+    their box logits (K, 4R) and their class logits (K, C). Then come the third branch's outputs
+    (all K, E) and the prototypes (1, E, H / 4, W / 4), if the model has them.
     """
     spec = model.spec
     model = model.fused()
@@ -36,15 +39,16 @@ def build_sparse_graph(model: YOLOv8) -> bytes:
     features = trace(graph, model.backbone, stem_output)
     levels = trace(graph, model.neck, *features)
 
-    for stride, level, box_branch, class_branch in zip(
-        spec.strides, levels, model.head.box, model.head.cls, strict=True
-    ):
-        class_map = _channels_last(graph, trace(graph, class_branch, level))  # (1, H, W, C)
+    head = model.head
+    extras = []
+    for index, (stride, level) in enumerate(zip(spec.strides, levels, strict=True)):
+        class_map = _channels_last(graph, trace(graph, head.cls[index], level))  # (1, H, W, C)
         best_logits = graph.op("ReduceMax", class_map, axes=[3])
         passes = graph.op("Greater", best_logits, threshold)  # (1, H, W, 1)
 
-        assert isinstance(box_branch, Branch)
-        box_logits = _sparse_branch(graph, box_branch, _channels_last(graph, level), passes)
+        branches = [by_level[index] for by_level in (head.box, head.extra) if by_level]
+        box_logits, *extra = _sparse_branches(graph, branches, _channels_last(graph, level), passes)
+        extras += extra
         cells = graph.op("NonZero", graph.op("Reshape", passes, [-1]))
         cells = graph.op("Reshape", cells, [-1])
         class_rows = graph.op("Reshape", class_map, [-1, spec.num_classes])
@@ -54,6 +58,14 @@ def build_sparse_graph(model: YOLOv8) -> bytes:
         graph.output(f"anchors{stride}", cells, np.int64, (count,))
         graph.output(f"box{stride}", box_logits, np.float32, (count, 4 * spec.reg_max))
         graph.output(f"class{stride}", class_logits, np.float32, (count, spec.num_classes))
+
+    if extras:
+        all_extras = graph.op("Concat", *extras, axis=0)
+        graph.output("extras", all_extras, np.float32, ("count", spec.extra_outputs))
+    if head.prototypes:
+        prototypes = trace(graph, head.prototypes, levels[0])
+        shape = (1, spec.extra_outputs, "rows", "columns")
+        graph.output("prototypes", prototypes, np.float32, shape)
     return graph.serialise(spec.to_strings())
 
 
@@ -75,8 +87,10 @@ def _stem_convolution(graph: Graph, layer: nn.Conv2d, image: Value) -> Value:
     )
 
 
-def _sparse_branch(graph: Graph, branch: Branch, features: Value, passes: Value) -> Value:
-    """Run a branch on (1, H, W, channels) features, for the K cells of a mask: (K, outputs).
+def _sparse_branches(
+    graph: Graph, branches: Sequence[nn.Module], features: Value, passes: Value
+) -> list[Value]:
+    """Run branches on (1, H, W, channels) features, for the K cells of a mask: (K, outputs) each.
 
     The second 3x3 convolution is needed at the cells that pass, so the first is needed at those
     and their neighbours. A map is held as a matrix, with a row for each cell in some mask.
@@ -91,23 +105,35 @@ def _sparse_branch(graph: Graph, branch: Branch, features: Value, passes: Value)
     row_steps = graph.op("Mul", np.repeat([-1, 0, 1], 3), bordered_width)
     window_steps = graph.op("Add", row_steps, np.tile([-1, 0, 1], 3))
 
-    def convolve(block: Conv, rows: Value, known: Value, wanted: Value) -> Value:
-        """Turn the rows of the cells in the mask `known` into rows for the cells in `wanted`."""
-        _require_plain(block.conv, kernel_size=3, stride=1)
-        zero_padding = np.zeros((1, block.conv.in_channels))
-        rows = graph.op("Concat", zero_padding, rows, axis=0)
+    def window_rows(known: Value, wanted: Value) -> Value:
+        """List for each cell in the mask `wanted` its window's nine rows among those of `known`."""
         row_of_cell = graph.op("Mul", graph.op("CumSum", known, 0), known)  # 0 on the border
         centres = graph.op("Reshape", graph.op("NonZero", wanted), [-1, 1])
-        window_cells = graph.op("Add", centres, window_steps)  # (K, 9)
-        windows = graph.op("Gather", rows, graph.op("Gather", row_of_cell, window_cells))
-        output = _multiply_windows(graph, block.conv, windows)
+        return graph.op("Gather", row_of_cell, graph.op("Add", centres, window_steps))
+
+    def windows(rows: Value, indices: Value, channels: int) -> Value:
+        zero_padded = graph.op("Concat", np.zeros((1, channels)), rows, axis=0)
+        return graph.op("Gather", zero_padded, indices)
+
+    def convolve(block: Conv, inputs: Value) -> Value:
+        _require_plain(block.conv, kernel_size=3, stride=1)
+        output = _multiply_windows(graph, block.conv, inputs)
         return graph.silu(output) if block.activation else output
 
-    rows = graph.op("Reshape", features, [-1, branch.first.conv.in_channels])
-    rows = convolve(branch.first, rows, all_cells, neighbour_cells)
-    rows = convolve(branch.second, rows, neighbour_cells, passing_cells)
-    _require_plain(branch.logits, kernel_size=1, stride=1)
-    return _multiply_windows(graph, branch.logits, rows)
+    channels = branches[0].get_parameter("first.conv.weight").shape[1]
+    rows = graph.op("Reshape", features, [-1, channels])
+    first_windows = windows(rows, window_rows(all_cells, neighbour_cells), channels)
+    second_indices = window_rows(neighbour_cells, passing_cells)
+    outputs = []
+    for branch in branches:
+        assert isinstance(branch, Branch)
+        rows = convolve(branch.first, first_windows)
+        rows = convolve(
+            branch.second, windows(rows, second_indices, branch.second.conv.in_channels)
+        )
+        _require_plain(branch.logits, kernel_size=1, stride=1)
+        outputs.append(_multiply_windows(graph, branch.logits, rows))
+    return outputs
 
 
 def _multiply_windows(graph: Graph, layer: nn.Conv2d, windows: Value) -> Value:

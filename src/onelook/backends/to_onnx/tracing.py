@@ -82,6 +82,19 @@ def _conv(graph: Graph, layer: nn.Conv2d, x: Value) -> Value:
     )
 
 
+def _transposed_conv(graph: Graph, layer: nn.ConvTranspose2d, x: Value) -> Value:
+    is_plain = layer.padding == layer.output_padding == (0, 0) and layer.dilation == (1, 1)
+    _refuse_unless(is_plain and layer.groups == 1 and layer.bias is not None, layer)
+    return graph.op(
+        "ConvTranspose",
+        x,
+        layer.weight,
+        layer.bias,
+        kernel_shape=layer.kernel_size,
+        strides=layer.stride,
+    )
+
+
 def _max_pool(graph: Graph, layer: nn.MaxPool2d, x: Value) -> Value:
     # Runtimes differ from PyTorch about the last window under ceil_mode.
     _refuse_unless(not layer.ceil_mode and not layer.return_indices, layer)
@@ -152,12 +165,25 @@ def _getitem(graph: Graph, x: Value | Sequence[object], index: Any) -> object:
         _refuse_unless(not isinstance(x[index], str), "a size that varies")
         return x[index]
     match index:
-        case (types.EllipsisType(), slice(start=start, stop=stop, step=None)):
-            return graph.op("Slice", x, [start or 0], [END if stop is None else stop], [-1])
+        case (types.EllipsisType(), slice(start=start, stop=stop, step=step)) if (step or 1) > 0:
+            end = END if stop is None else stop
+            return graph.op("Slice", x, [start or 0], [end], [-1], [step or 1])
     raise NotImplementedError(f"no ONNX translation of the index {index}")
 
 
-# The functions that box decoding uses
+# The functions that decoding uses
+
+
+def _elementwise(kind: str) -> Callable[[Graph, Value], Value]:
+    return lambda graph, x: graph.op(kind, x)
+
+
+def _concat(graph: Graph, tensors: Sequence[Value], axis: int) -> Value:
+    return _cat(graph, tensors, axis)
+
+
+def _stack(graph: Graph, tensors: Sequence[Value], dim: int = 0) -> Value:
+    return _cat(graph, [graph.op("Unsqueeze", x, [dim]) for x in tensors], dim)
 
 
 def _float(graph: Graph, x: Value) -> Value:
@@ -203,6 +229,7 @@ def _known_shape(x: Value) -> Shape:
 # FX gives a layer as an instance of its class, a function as itself, and a method by its name.
 TRANSLATIONS: dict[object, Callable[..., object]] = {
     nn.Conv2d: _conv,
+    nn.ConvTranspose2d: _transposed_conv,
     nn.MaxPool2d: _max_pool,
     nn.Upsample: _upsample,
     nn.Identity: _identity,
@@ -212,6 +239,11 @@ TRANSLATIONS: dict[object, Callable[..., object]] = {
     operator.mul: _arithmetic("Mul"),
     operator.getitem: _getitem,
     torch.cat: _cat,
+    torch.concat: _concat,
+    torch.stack: _stack,
+    torch.tanh: _elementwise("Tanh"),
+    torch.cos: _elementwise("Cos"),
+    torch.sin: _elementwise("Sin"),
     torch.arange: _arange,
     getattr: _getattr,
     "chunk": _chunk,

@@ -10,6 +10,7 @@ from onelook.datasets.formats import (
     coco,
     csv_table,
     cvat,
+    dota,
     hugging_face,
     kitti,
     label_studio,
@@ -42,5 +43,6 @@ FORMATS: tuple[Format, ...] = (
     label_studio,
     hugging_face,
     kitti,
+    dota,
     csv_table,
 )

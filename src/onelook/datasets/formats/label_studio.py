@@ -16,7 +16,7 @@ from onelook.datasets.labels import (
     NO_BOX,
     ImageLabels,
     Label,
-    ellipse_box,
+    ellipse,
     from_xywh,
     rotated,
     to_number,
@@ -130,7 +130,7 @@ def _label(shape: Json, scale_x: float, scale_y: float) -> Label | None:
     if "radiusX" in shape:
         radius_x = to_number(shape["radiusX"]) * scale_x
         radius_y = to_number(shape["radiusY"]) * scale_y
-        return label._replace(xyxy=ellipse_box(x, y, radius_x, radius_y, degrees))
+        return ellipse(label, x, y, radius_x, radius_y, degrees)
     if "height" in shape:
         width = to_number(shape["width"]) * scale_x
         height = to_number(shape["height"]) * scale_y

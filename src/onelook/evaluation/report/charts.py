@@ -9,7 +9,7 @@ import numpy as np
 from onelook.evaluation.mistakes import Confusion
 from onelook.structures.boxes import Array
 
-COLOURS = ("#2563eb", "#d97706", "#059669")
+COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed", "#4b5563")
 MAX_INTERVALS = 6  # between the ticks of an axis
 MAX_MATRIX_CLASSES = 100  # a larger grid cannot be read
 MAX_CONFUSED_PAIRS = 10

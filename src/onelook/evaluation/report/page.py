@@ -11,7 +11,6 @@ from onelook.evaluation.report import pictures
 from onelook.evaluation.report.charts import Chart, confusion_table, epoch_chart, unit_chart
 from onelook.evaluation.result import Evaluation
 from onelook.io.writing import write_atomically
-from onelook.structures.boxes import Array
 
 
 class EpochLike(Protocol):
@@ -26,17 +25,11 @@ class EpochLike(Protocol):
     @property
     def dfl_loss(self) -> float: ...
     @property
+    def extra_losses(self) -> Mapping[str, float]: ...
+    @property
     def ap(self) -> float | None: ...
     @property
     def ap50(self) -> float | None: ...
-
-
-class AugmentedSample(NamedTuple):
-    """A training image as the network sees it."""
-
-    pixels: Array  # (H, W, 3) uint8 RGB
-    xyxy: Array  # (N, 4)
-    class_ids: Array  # (N,)
 
 
 class TrainingRecord(NamedTuple):
@@ -44,7 +37,7 @@ class TrainingRecord(NamedTuple):
 
     epochs: Sequence[EpochLike]
     settings: Mapping[str, object]
-    samples: Sequence[AugmentedSample]
+    samples: Sequence[pictures.AugmentedSample]
 
 
 def write_report(
@@ -61,10 +54,7 @@ def write_report(
     if training:
         sections["training_charts"] = _training_charts(training.epochs)
         sections["settings"] = training.settings
-        sections["augmented"] = [
-            pictures.labelled(sample.pixels, sample.xyxy, sample.class_ids, names)
-            for sample in training.samples
-        ]
+        sections["augmented"] = [pictures.labelled(sample, names) for sample in training.samples]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("onelook.evaluation.report", "."),
         autoescape=True,  # class names and file names are the user's text
@@ -88,7 +78,7 @@ def _precision_charts(evaluation: Evaluation) -> list[Chart]:
     by_recall = {"mean over classes": np.mean(list(evaluation.curves.values()), axis=0)}
     return [
         unit_chart("Choosing a score threshold", "threshold", by_threshold),
-        unit_chart("Precision at IoU 0.5", "recall", by_recall),
+        unit_chart(f"Precision at {evaluation.task.similarity} 0.5", "recall", by_recall),
     ]
 
 
@@ -99,6 +89,10 @@ def _training_charts(epochs: Sequence[EpochLike]) -> list[Chart]:
         "class": np.array([row.class_loss for row in epochs]),
         "DFL": np.array([row.dfl_loss for row in epochs]),
     }
+    for column in epochs[-1].extra_losses:
+        losses[column.removesuffix("_loss")] = np.array(
+            [row.extra_losses[column] for row in epochs]
+        )
     validation = {  # None becomes NaN
         "AP": np.array([row.ap for row in epochs], float),
         "AP50": np.array([row.ap50 for row in epochs], float),

@@ -5,14 +5,17 @@ import io
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 from PIL import Image
 
+from onelook.datasets.ground_truth import GroundTruth
 from onelook.errors import InputError
 from onelook.evaluation.result import Evaluation
 from onelook.io.images import read_for_size
 from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
+from onelook.structures.geometry import Figure, Geometry
 
 LONG_SIDE = 560  # px
 GALLERY_SIZE = 6  # images
@@ -25,6 +28,10 @@ class Box(NamedTuple):
     xyxy: list[float]
     text: str
     kind: BoxKind  # its CSS class
+    outline: str  # an SVG path: the mask, or the rotated box
+    bones: str  # another: the lines between the keypoints
+    points: Sequence[Sequence[float]]
+    is_rotated: bool  # the upright box is then not drawn
 
 
 class Picture(NamedTuple):
@@ -35,11 +42,21 @@ class Picture(NamedTuple):
     boxes: list[Box]
 
 
-def labelled(pixels: Array, xyxy: Array, class_ids: Array, names: Sequence[str]) -> Picture:
+class AugmentedSample(NamedTuple):
+    """A training image as the network sees it."""
+
+    pixels: Array  # (H, W, 3) uint8 RGB
+    xyxy: Array  # (N, 4)
+    class_ids: Array  # (N,)
+    geometry: Geometry | None = None
+
+
+def labelled(sample: AugmentedSample, names: Sequence[str]) -> Picture:
     """Show an image with its labels."""
-    height, width = pixels.shape[:2]
-    boxes = _label_boxes(xyxy, class_ids, names, "label")
-    return Picture(_data_uri(pixels), width, height, "", boxes)
+    height, width = sample.pixels.shape[:2]
+    return Picture(
+        _data_uri(sample.pixels), width, height, "", _label_boxes(sample, names, "label")
+    )
 
 
 def worst_false_negatives(evaluation: Evaluation) -> list[Picture]:
@@ -70,12 +87,10 @@ def _show_mistakes(evaluation: Evaluation, index: int) -> Picture:
     false_negatives = truth[image.is_false_negative]
     ignored = truth[truth.is_ignored]
     boxes = [
-        *_label_boxes(ignored.xyxy, ignored.class_ids, found.names, "ignored"),
+        *_label_boxes(ignored, found.names, "ignored"),
         *_detection_boxes(found[image.is_true_positive], "true-positive"),
         *_detection_boxes(false_positives[:MAX_FALSE_POSITIVES], "false-positive"),
-        *_label_boxes(
-            false_negatives.xyxy, false_negatives.class_ids, found.names, "false-negative"
-        ),
+        *_label_boxes(false_negatives, found.names, "false-negative"),
     ]
 
     caption = (
@@ -103,14 +118,41 @@ def _evaluated_pixels(evaluation: Evaluation, index: int) -> Array:
     return pixels
 
 
-def _label_boxes(xyxy: Array, class_ids: Array, names: Sequence[str], kind: BoxKind) -> list[Box]:
-    labels = zip(xyxy.tolist(), class_ids.tolist(), strict=True)
-    return [Box(corners, names[class_id], kind) for corners, class_id in labels]
+def _label_boxes(
+    labels: GroundTruth | AugmentedSample, names: Sequence[str], kind: BoxKind
+) -> list[Box]:
+    texts = [names[class_id] for class_id in labels.class_ids.tolist()]
+    return _boxes(labels.xyxy, labels.geometry, texts, kind)
 
 
 def _detection_boxes(found: Detections, kind: BoxKind) -> list[Box]:
-    rows = zip(found.xyxy.tolist(), found.class_names, found.scores.tolist(), strict=True)
-    return [Box(corners, f"{name} {score:.2f}", kind) for corners, name, score in rows]
+    rows = zip(found.class_names, found.scores.tolist(), strict=True)
+    return _boxes(found.xyxy, found.geometry, [f"{name} {score:.2f}" for name, score in rows], kind)
+
+
+def _boxes(
+    xyxy: Array, geometry: Geometry | None, texts: Sequence[str], kind: BoxKind
+) -> list[Box]:
+    figures = geometry.figures() if geometry else [Figure()] * len(xyxy)
+    boxes = []
+    for corners, figure, text in zip(xyxy.tolist(), figures, texts, strict=True):
+        rings = figure.rings if figure.frame is None else [figure.frame]
+        outline = "".join(f"{_svg_line(_simplified(ring))}z" for ring in rings)
+        bones = "".join(map(_svg_line, figure.lines))
+        boxes.append(
+            Box(corners, text, kind, outline, bones, figure.points, figure.frame is not None)
+        )
+    return boxes
+
+
+def _simplified(ring: Array) -> Array:
+    """Leave out the points that the page is too small to show."""
+    tolerance = float(np.ptp(ring, axis=0).max()) / 200
+    return ring if len(ring) <= 4 else cv2.approxPolyDP(ring.astype(np.float32), tolerance, True)
+
+
+def _svg_line(coordinates: Array | Sequence[float]) -> str:
+    return "M" + " ".join(f"{value:.1f}" for value in np.ravel(coordinates))
 
 
 def _counted(count: int, noun: str) -> str:

@@ -11,6 +11,7 @@ from onelook.inference.outputs.tables import csv_table, json_list
 from onelook.inference.pipeline import Prediction
 from onelook.inference.sources import Source
 from onelook.io.writing import create_numbered, make_output_folder
+from onelook.tasks import task_named
 
 
 class OutputFolder(ExitStack):
@@ -25,6 +26,7 @@ class OutputFolder(ExitStack):
         kinds: Collection[str],
         sources: Sequence[Source],
         class_names: Sequence[str],
+        task: str = "detect",
     ) -> None:
         super().__init__()
         make_output_folder(folder)
@@ -33,9 +35,8 @@ class OutputFolder(ExitStack):
         if "labels" in kinds:  # first, since it may refuse
             self._labels = LabelWriter(folder, self._names, class_names)
         if "csv" in kinds:
-            self._add_rows = self.enter_context(
-                csv_table(create_numbered(folder / "detections.csv"))
-            )
+            table = create_numbered(folder / "detections.csv")
+            self._add_rows = self.enter_context(csv_table(table, task_named(task).geometry_name))
         if "coco" in kinds:
             self._add_coco_results = self.enter_context(
                 json_list(create_numbered(folder / "detections.json"))

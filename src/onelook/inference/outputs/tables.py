@@ -12,18 +12,23 @@ CSV_COLUMNS = ("source", "frame", "class_id", "name", "score", "x1", "y1", "x2",
 
 
 @contextmanager
-def csv_table(path: Path) -> Iterator[Callable[[Detections], None]]:
-    """Yield a function that adds a row for each object of an image."""
+def csv_table(path: Path, geometry_name: str = "") -> Iterator[Callable[[Detections], None]]:
+    """Yield a function that adds a row for each object of an image.
+
+    A task's polygons, keypoints or corners get a last column, `geometry_name`, as JSON.
+    """
+    last_columns = [geometry_name] if geometry_name else []
     # Excel reads UTF-8 only after a byte order mark.
     with path.open("w", newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow(CSV_COLUMNS)
+        writer.writerow([*CSV_COLUMNS, *last_columns])
 
         def add(found: Detections) -> None:
             where = [_as_text(found.source or ""), found.frame]
             for entry in found.to_dict()["detections"]:
                 what = [entry["class_id"], _as_text(entry["name"]), entry["score"]]
-                writer.writerow([*where, *what, *entry["xyxy"], entry.get("track_id")])
+                geometry = [json.dumps(entry[column]) for column in last_columns]
+                writer.writerow([*where, *what, *entry["xyxy"], entry.get("track_id"), *geometry])
             file.flush()  # a live source's run may end with a kill
 
         yield add

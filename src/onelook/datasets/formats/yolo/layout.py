@@ -24,6 +24,7 @@ from onelook.io.reading import read_text, read_yaml
 YAML_SUFFIXES = (".yaml", ".yml")
 CONFIG_SUFFIXES = (*YAML_SUFFIXES, ".data")
 USUAL_CONFIG_STEMS = ("data", "dataset")
+KEYPOINT_KEYS = ("kpt_shape", "kpt_names", "flip_idx", "kpt_oks_sigmas")
 NO_PATH = ("", "null", "none", "~")
 
 
@@ -34,7 +35,7 @@ class Layout:
     images: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))  # by split
     names: list[str] = field(default_factory=list)
     names_file: Path | None = None  # in place of `names`
-    has_keypoints: bool = False
+    keypoint_settings: dict[str, Any] = field(default_factory=dict)  # kpt_shape and the like
     is_guessed: bool = False  # every image in the folder was taken, since nothing lists them
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -103,7 +104,9 @@ def find_layout(folder: DataFolder, config: Path | None, only: str | None) -> La
 
 def _from_yaml(path: Path, folder: DataFolder, only: str | None) -> Layout:
     config = read_yaml(path)
-    layout = Layout(has_keypoints="kpt_shape" in config)
+    layout = Layout(
+        keypoint_settings={key: config[key] for key in KEYPOINT_KEYS if config.get(key)}
+    )
     if config.get("names"):
         _set_names(layout, config, path)
     entries = _split_entries(config, path)

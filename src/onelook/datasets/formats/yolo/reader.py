@@ -4,10 +4,12 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from onelook.datasets.builder import DatasetBuilder
 from onelook.datasets.dataset import Dataset, Problem
 from onelook.datasets.folder import DataFolder
+from onelook.datasets.formats.dota import looks_like_dota
 from onelook.datasets.formats.kitti import looks_like_kitti
 from onelook.datasets.formats.parsing import find_sidecars
 from onelook.datasets.formats.yolo.label_files import (
@@ -22,6 +24,7 @@ from onelook.datasets.formats.yolo.rows import RowReader, rows_in_fractions
 from onelook.datasets.labels import ImageLabels, require_box_limit
 from onelook.errors import InputError
 from onelook.io.reading import OUTPUT_MARKER, read_text
+from onelook.structures.skeleton import MAX_KEYPOINTS, Skeleton
 
 NAME = "YOLO"
 FILE_PER_IMAGE = True
@@ -35,7 +38,9 @@ def find(folder: DataFolder) -> list[Path]:
 
 def _looks_like_yolo(text: str) -> bool:
     start = text[:4096]
-    return bool(rows_in_fractions(start)) and not looks_like_kitti(start)
+    return bool(rows_in_fractions(start)) and not (
+        looks_like_kitti(start) or looks_like_dota(start)
+    )
 
 
 def read(folder: DataFolder, files: Sequence[Path], only: str | None) -> Dataset:
@@ -65,8 +70,10 @@ def read_with_config(
     label_of = _without_leftovers(label_of, builder, layout)
     label_files = list(filter(None, label_of.values()))
     class_lists = _register_classes(builder, layout, label_files, is_predicted)
+    if config and "kpt_shape" in layout.keypoint_settings:
+        _register_keypoints(layout.keypoint_settings, config, builder)
 
-    reader = RowReader(builder, label_files, layout.has_keypoints)
+    reader = RowReader(builder, label_files)
     for split, images in splits.items():
         for image in dict.fromkeys(images):
             if image in label_of:
@@ -162,6 +169,22 @@ def _register_classes(
         if count > 1:
             builder.note(f"{count} classes are named '{name}'. They are taken as one class.")
     return class_lists
+
+
+def _register_keypoints(settings: dict[str, Any], config: Path, builder: DatasetBuilder) -> None:
+    try:
+        skeleton = Skeleton.from_yolo(settings["kpt_shape"], settings.get("kpt_names"))
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{config}: `kpt_shape` must be [keypoints, 2 or 3], with at most {MAX_KEYPOINTS} "
+            "keypoints, and `kpt_names` must give each class a list of names."
+        ) from None
+    builder.keypoints.dims = skeleton.dims
+    ids = builder.keypoints.register(skeleton.names, config)
+    if "flip_idx" in settings:
+        builder.keypoints.add_flip_idx(ids, settings["flip_idx"], config)
+    if "kpt_oks_sigmas" in settings:
+        builder.keypoints.add_sigmas(ids, settings["kpt_oks_sigmas"], config)
 
 
 def _is_for_other_labels(name_file: Path, label_files: list[Path], folder: DataFolder) -> bool:

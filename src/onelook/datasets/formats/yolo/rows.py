@@ -1,7 +1,7 @@
 """Parse the rows of YOLO label files.
 
-A row is `class cx cy w h`, or `class x1 y1 x2 y2 x3 y3 ...` for a polygon. Tools add keypoints, a
-score or a track id after these, which are recognised and ignored.
+A row is `class cx cy w h`, or `class x1 y1 x2 y2 x3 y3 ...` for a polygon. Keypoints may follow a
+box. Tools add a score or a track id at the end, which is recognised and ignored.
 """
 
 import math
@@ -13,11 +13,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onelook.datasets.builder import OVERHANG, DatasetBuilder
+from onelook.datasets.builder import DatasetBuilder
 from onelook.datasets.dataset import Problem
 from onelook.datasets.labels import Label, from_centre, to_number
+from onelook.datasets.wrong_units import OVERHANG
 from onelook.errors import InputError, place
 from onelook.io.reading import read_text
+from onelook.structures.boxes import Array
+from onelook.structures.keypoints import VISIBLE
 
 LARGEST_FRACTION = 2.0  # boxes may hang over the border; beyond this the unit is another
 UNNAMED_CLASSES = 1000  # without a list of names, a higher number is taken for a mistake
@@ -59,17 +62,17 @@ class _LongRows(NamedTuple):
     """What a data set's rows of six or more values are."""
 
     box_first_length: int = 0  # a row of this many values starts with a box
+    keypoint_dims: int = 0  # numbers for each keypoint after that box, if it has any
     after_polygon: int = 0  # values after a polygon: a score, a track id, or both
 
 
 class RowReader:
     """Reads label files one by one, and keeps count to tell one bad row from a general mistake."""
 
-    def __init__(self, builder: DatasetBuilder, files: Sequence[Path], has_keypoints: bool) -> None:
+    def __init__(self, builder: DatasetBuilder, files: Sequence[Path]) -> None:
         self.used_numbers: set[int] = set()
         self._builder = builder
         self._files = files
-        self._has_keypoints = has_keypoints
         self._rows = 0
         self._like_corners = 0
         self._overhanging: list[str] = []  # the place of each
@@ -101,7 +104,8 @@ class RowReader:
             number, *values = map(to_number, words)
         if math.isnan(number) and words[0] in names:
             number = names.index(words[0])
-        if len(values) > 4:
+        after_box = values[4:]
+        if after_box:
             values = self._without_extras(values, path, line)
         if len(values) != 4 and (len(values) < 6 or len(values) % 2):
             raise InputError(
@@ -130,7 +134,27 @@ class RowReader:
             self._like_corners += 1
         if min(xyxy) < -OVERHANG or max(xyxy) > 1 + OVERHANG:
             self._overhanging.append(place(path, line))
-        return Label(class_id, xyxy, line)
+        has_keypoints = after_box and self._builder.keypoints
+        keypoints = self._keypoints(after_box, path, line) if has_keypoints else None
+        return Label(class_id, xyxy, line, keypoints=keypoints)
+
+    def _keypoints(self, values: Values, path: Path, line: int) -> Array | None:
+        """Read what follows the box as (K, 3) keypoints, or report why it cannot be."""
+        count = len(self._builder.keypoints)
+        dims = self._builder.keypoints.dims
+        left_over = len(values) - count * dims  # a score, a track id, or both
+        fits_other_dims = len(values) == count * (5 - dims)
+        if not 0 <= left_over <= 2 or fits_other_dims:
+            fault = (
+                f"{count} keypoints of {dims} numbers each are expected, not {len(values)} numbers"
+            )
+        else:
+            points = np.reshape(values[: count * dims], (count, dims))
+            if not (points[:, :2] > LARGEST_FRACTION).any():
+                return points if dims == 3 else _with_visibility(points)
+            fault = "the keypoints look like pixels, not fractions of the image"
+        self._builder.report(path, line, f"{fault}. Only the box is used.")
+        return None
 
     def _class_id(self, number: int, names: Sequence[str], path: Path, line: int) -> int:
         if not 0 <= number < (len(names) or UNNAMED_CLASSES):
@@ -144,7 +168,10 @@ class RowReader:
 
     def _without_extras(self, values: Values, path: Path, line: int) -> Values:
         """Drop what follows the box or the polygon."""
-        if self._has_keypoints:
+        keypoints = self._builder.keypoints
+        if not keypoints and len(values) >= 6 and self._long_rows.keypoint_dims:
+            self._assume_keypoints(path)
+        if keypoints:
             return values[:4]
         if len(values) == 5:
             if 0 <= values[4] <= 1:
@@ -160,6 +187,16 @@ class RowReader:
             return values[:4]
         return values[: len(values) - self._long_rows.after_polygon]
 
+    def _assume_keypoints(self, path: Path) -> None:
+        """Take from the rows what no `kpt_shape` states."""
+        dims = self._long_rows.keypoint_dims
+        count = (self._long_rows.box_first_length - 4) // dims
+        self._builder.keypoints.dims = dims
+        self._builder.keypoints.register([str(index) for index in range(count)], path)
+        self._builder.note(
+            f"Rows have keypoints after the box, as if `kpt_shape` were [{count}, {dims}]."
+        )
+
     @cached_property
     def _long_rows(self) -> _LongRows:
         """Judge the long rows from a sample of files, since one row alone may fit several forms."""
@@ -171,8 +208,10 @@ class RowReader:
         lengths = {len(values) for values in long_rows}
         ends_with_integer = all(values[-1].is_integer() for values in long_rows)
         is_tracked_box = lengths == {6} and ends_with_integer
-        if len(lengths) == 1 and (is_tracked_box or _are_keypoints(long_rows)):
-            return _LongRows(box_first_length=len(long_rows[0]))
+        if is_tracked_box:
+            return _LongRows(box_first_length=6)
+        if len(lengths) == 1 and (dims := _keypoint_dims(long_rows)):
+            return _LongRows(box_first_length=len(long_rows[0]), keypoint_dims=dims)
         if len(long_rows) < max(3, len(rows) / 2):  # too few to tell an extra value from a slip
             return _LongRows()
         if all(length % 2 for length in lengths):
@@ -242,10 +281,18 @@ def _has_visibilities(values: Values) -> bool:
     return all(flag in (0, 1, 2) for flag in values[6::3])
 
 
-def _are_keypoints(rows: list[Values]) -> bool:
-    """Tell whether rows of one length are a box and then points as `x y` or `x y visibility`."""
-    if any(map(_surely_starts_with_box, rows)) and all(map(_has_visibilities, rows)):
-        return True
+def _with_visibility(points: Array) -> Array:
+    """Turn (K, 2) keypoints into (K, 3). Tools write a missing one as negative, or as 0 0."""
+    is_labelled = (points >= 0).all(axis=1) & points.any(axis=1)
+    return np.column_stack([points, VISIBLE * is_labelled])
+
+
+def _keypoint_dims(rows: list[Values]) -> int:
+    """Tell whether rows of one length are a box and then `x y` (2) or `x y v` (3). Else 0."""
+    if all(map(_has_visibilities, rows)) and len(rows[0]) > 6:
+        none_is_labelled = len(rows[0]) >= 13 and not any(any(values[6::3]) for values in rows)
+        if none_is_labelled or any(map(_surely_starts_with_box, rows)):
+            return 3
     for step in (3, 2):
         if (len(rows[0]) - 4) % step:
             continue
@@ -255,8 +302,8 @@ def _are_keypoints(rows: list[Values]) -> bool:
         size_elsewhere = [values for values in holding if not _box_holds(values, *values[2:4])]
         is_flagged = step == 3 and all(map(_has_visibilities, rows))
         if len(holding) >= 0.9 * len(rows) and (is_flagged or 3 * len(size_elsewhere) >= len(rows)):
-            return True
-    return False
+            return step
+    return 0
 
 
 def _box_holds_points(values: Values, step: int) -> bool:
