@@ -14,6 +14,7 @@ import numpy as np
 
 import onelook
 from onelook.evaluation.evaluator import Evaluator
+from onelook.structures import polygons
 from onelook.structures.boxes import to_centres
 
 SHARED = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
@@ -82,7 +83,20 @@ def fresh(name: str) -> Path:
     return SCRATCH / f"{name}-{time.time_ns()}"
 
 
-def copy_for_peer(dataset: onelook.Dataset) -> Path:
+def yolo_rows(sample: onelook.Sample, task: str) -> list[np.ndarray]:
+    size = np.array([sample.width, sample.height])
+    if task == "segment":
+        return [(polygons.join(parts) / size).clip(0, 1).ravel() for parts in sample.polygons]
+    if task == "obb":
+        return list((sample.corners / size).clip(0, 1).reshape(-1, 8))
+    boxes = to_centres(sample.xyxy) / np.tile(size, 2)
+    if task == "pose":
+        keypoints = (sample.keypoints / [*size, 1]).clip(0, [1, 1, 2])
+        return [np.append(box, points) for box, points in zip(boxes, keypoints, strict=True)]
+    return list(boxes)
+
+
+def copy_for_peer(dataset: onelook.Dataset, task: str = "detect") -> Path:
     """The train and val splits in YOLO format. Returns the data.yaml."""
     root = fresh(dataset.root.name)
     for split in ("train", "val"):
@@ -90,15 +104,13 @@ def copy_for_peer(dataset: onelook.Dataset) -> Path:
             (root / kind / split).mkdir(parents=True)
         for sample in dataset.splits[split]:
             shutil.copyfile(sample.path, root / "images" / split / sample.path.name)
-            rows = np.c_[
-                sample.class_ids, to_centres(sample.xyxy) / ([sample.width, sample.height] * 2)
-            ]
-            np.savetxt(
-                root / "labels" / split / f"{sample.path.stem}.txt", rows, "%d %.6f %.6f %.6f %.6f"
-            )
-    (root / "data.yaml").write_text(
-        f"train: images/train\nval: images/val\nnames: {json.dumps(dataset.names)}\n"
-    )
+            rows = zip(sample.class_ids, yolo_rows(sample, task), strict=True)
+            lines = [f"{class_id} {' '.join(f'{x:.6f}' for x in row)}\n" for class_id, row in rows]
+            (root / "labels" / split / f"{sample.path.stem}.txt").write_text("".join(lines))
+    config = {"train": "images/train", "val": "images/val", "names": dataset.names}
+    if task == "pose":
+        config |= {"kpt_shape": [len(dataset.skeleton), 3], "flip_idx": dataset.skeleton.flip_idx}
+    (root / "data.yaml").write_text(json.dumps(config))
     return root / "data.yaml"
 
 

@@ -1,9 +1,11 @@
 """Prediction on the CPU, ours beside the peer's, at imgsz 640.
 
 python benchmarks/prediction.py [--models n3 n80 s3 s80] [--parts frame int8 commands exchange]
+python benchmarks/prediction.py --models segment pose obb
 
 n3 is the reference checkpoint. The others are networks of that scale and class count with random weights,
 whose class biases are set so that about a hundred anchors pass the threshold, as in a real scene.
+segment, pose and obb are the reference checkpoints of the other heads.
 """
 
 import argparse
@@ -21,6 +23,8 @@ from PIL import Image
 import onelook
 
 BCCD = onelook.load_dataset(SHARED / "datasets/bccd")
+OTHER_HEADS = {"segment": "potholes-n-seg", "pose": "cattle-n-pose", "obb": "ssdd-n-obb"}
+OBJECTS = 20  # in the frame for the other heads
 
 MAKE_MODEL = """
 import sys, numpy, torch
@@ -53,16 +57,19 @@ print(YOLO(sys.argv[1], task="detect")(sys.argv[2], imgsz=320)[0].boxes.xyxy.tol
 """
 # Each contender is a process that times a short burst on request, so that all see the same drift of the machine.
 CONTENDER = """
-import json, statistics, sys, time, numpy
+import json, operator, statistics, sys, time, numpy
 side, model, frame, options = *sys.argv[1:3], numpy.load(sys.argv[3]), json.loads(sys.argv[4])
+task = options.pop("task", "detect")
 if side == "peer":
     from ultralytics import YOLO
-    peer, frame = YOLO(model, task="detect"), frame[..., ::-1].copy()
-    predict = lambda: peer.predict(frame, verbose=False, **options)[0].boxes.xyxy.cpu()
+    peer, frame = YOLO(model, task=task), frame[..., ::-1].copy()
+    read = operator.attrgetter({"detect": "boxes.xyxy", "segment": "masks.data", "pose": "keypoints.data", "obb": "obb.xyxyxyxy"}[task])
+    predict = lambda: read(peer.predict(frame, verbose=False, retina_masks=True, **options)[0]).cpu()
 else:
     import onelook
     detector = onelook.Detector(model, **options)
-    predict = lambda: detector.predict(frame)
+    read = operator.attrgetter({"detect": "xyxy", "segment": "masks", "pose": "keypoints", "obb": "corners"}[task])
+    predict = lambda: read(detector.predict(frame))
 for _ in sys.stdin:
     times = []
     for _ in range(12):
@@ -101,7 +108,7 @@ def peer_export(weights: Path, **options: object) -> str:
 
 
 def race(frame: Path, contenders: dict[str, tuple[str, object, dict]]) -> dict[str, float]:
-    """Milliseconds from array to boxes."""
+    """Milliseconds from array to final results."""
     processes = {
         name: subprocess.Popen(
             [
@@ -169,6 +176,30 @@ def frames(name: str, weights: Path, int8: bool) -> None:
         compare(
             name, f"{size[0]}x{size[1]} frame, ms; peer's default", times["default"], times["ours"]
         )
+
+
+def other_head(task: str) -> None:
+    """A frame of six val images, at the threshold that leaves OBJECTS objects."""
+    weights = shutil.copy(SHARED / f"reference/{OTHER_HEADS[task]}.pt", SCRATCH)
+    dataset = onelook.load_dataset(SHARED / "datasets" / OTHER_HEADS[task].split("-")[0])
+    images = [Image.open(sample.path).convert("RGB") for sample in dataset.splits["val"][::7][:6]]
+    tiles = [np.asarray(image.resize((427, 360))) for image in images]
+    pixels = np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])])[:, :1280].copy()
+    np.save(frame := fresh("frame").with_suffix(".npy"), pixels)
+    scores = onelook.Detector(weights, imgsz=640, conf=1e-4).predict(pixels).scores
+    options = {"device": "cpu", "task": task, "conf": float(scores[OBJECTS])}
+
+    shape = [384, 640]
+    stock = peer_export(weights, format="openvino", imgsz=640)
+    fitted = peer_export(weights, format="openvino", imgsz=shape)
+    rivals = {
+        "default": ("peer", weights, options),
+        "stock export": ("peer", stock, options),
+        "export at 384x640": ("peer", fitted, {**options, "imgsz": shape}),
+    }
+    times = race(frame, {"ours": ("ours", weights, options), **rivals})
+    for rival in rivals:
+        compare(task, f"1280x720 frame, ms; peer's {rival}", times[rival], times["ours"])
 
 
 def commands(name: str, weights: Path) -> None:
@@ -261,6 +292,9 @@ def main() -> None:
     options = parser.parse_args()
     row("model", "job", "peer", "onelook", "ratio")
     for name in options.models:
+        if name in OTHER_HEADS:
+            other_head(name)
+            continue
         weights = make_model(name)
         if "frame" in options.parts:
             frames(name, weights, int8=False)

@@ -2,20 +2,29 @@
 
 python benchmarks/training.py speed       5 epochs on Aquarium
 python benchmarks/training.py accuracy    30 epochs on BCCD and Aquarium
+
+With `--data potholes cattle ssdd`, both sides train masks, keypoints and rotated boxes.
 """
 
 import argparse
 import json
-import os
 import sys
 from typing import NamedTuple
 
 from peer import SHARED, copy_for_peer, fresh, measure, ours, peer_ap, row, yolo
 
 import onelook
+from onelook.machine import cores
 
 TUNED = {"optimizer": "MuSGD", "nbs": 16, "lr0": 0.02, "momentum": 0.9}  # its most accurate
 FASTEST = {"cache": "ram", "plots": False, "val": False, "deterministic": False}
+TASK_OF_DATA = {"potholes": "segment", "cattle": "pose", "ssdd": "obb"}
+PEER_NETWORKS = {
+    "detect": "yolov8n",
+    "segment": "yolov8n-seg",
+    "pose": "yolov8n-pose",
+    "obb": "yolov8n-obb",
+}
 PRESETS = {
     "speed": {"data": ["aquarium"], "epochs": 5, "peers": ["default", "fastest"]},
     "accuracy": {"data": ["bccd", "aquarium"], "epochs": 30, "peers": ["default", "tuned"]},
@@ -27,7 +36,7 @@ import json, os, sys
 os.environ["OMP_NUM_THREADS"] = sys.argv[1]
 import torch
 from ultralytics import YOLO
-model = YOLO("yolov8n.yaml")
+model = YOLO(sys.argv[3])
 model.add_callback("on_train_epoch_start", lambda _: torch.set_num_threads(int(sys.argv[1])))
 model.train(**json.loads(sys.argv[2]))
 """
@@ -41,20 +50,28 @@ class Result(NamedTuple):
 def train_peer(
     dataset: onelook.Dataset, imgsz: int, epochs: int, every_core: bool = False, **options: object
 ) -> Result:
-    data = copy_for_peer(dataset)
+    task = TASK_OF_DATA.get(dataset.root.name, "detect")
+    network = f"{PEER_NETWORKS[task]}.yaml"
+    data = copy_for_peer(dataset, task)
     out = fresh("peer")
     options |= {"data": str(data), "imgsz": imgsz, "epochs": epochs}
     options |= {"project": str(out), "name": "run"}
     if every_core:
-        cost = measure(sys.executable, "-c", ON_EVERY_CORE, os.cpu_count(), json.dumps(options))
+        cost = measure(sys.executable, "-c", ON_EVERY_CORE, cores(), json.dumps(options), network)
     else:
-        cost = yolo("train", model="yolov8n.yaml", **options)
-    return Result(cost.seconds, peer_ap(out / "run/weights/best.pt", data, imgsz))
+        cost = yolo("train", model=network, **options)
+    best = out / "run/weights/best.pt"
+    if task == "detect":
+        return Result(cost.seconds, peer_ap(best, data, imgsz))
+    # onelook decodes these heads as the peer does, which the parity tests show.
+    return Result(cost.seconds, onelook.Detector(best).evaluate(dataset).ap)
 
 
 def train_ours(dataset: onelook.Dataset, imgsz: int, epochs: int, *switches: str) -> Result:
     out = fresh("ours")
-    cost = ours("train", dataset.source, *switches, model="n", imgsz=imgsz, epochs=epochs, out=out)
+    task = TASK_OF_DATA.get(dataset.root.name, "detect")
+    options = {"model": "n", "task": task, "imgsz": imgsz, "epochs": epochs, "out": out}
+    cost = ours("train", dataset.source, *switches, **options)
     return Result(cost.seconds, onelook.Detector(out).evaluate(dataset).ap)
 
 

@@ -17,9 +17,13 @@ CORNERS = {"circle": 48, "square": 4, "triangle": 3}  # of regular polygons
 # Shapes with a direction, pointing along x. Their points are the keypoints.
 POINTERS = {
     "dart": [(1, 0), (-0.9, -0.5), (-0.4, 0), (-0.9, 0.5)],
-    "kite": [(1, 0), (-0.4, -0.5), (-1, 0), (-0.4, 0.5)],
+    "kite": [(1, 0), (-0.7, -0.5), (-1, 0), (-0.7, 0.5)],
 }
-KEYPOINT_CONFIG = "kpt_shape: [4, 3]\nkpt_names: [tip, left_wing, tail, right_wing]\n"
+KEYPOINT_CONFIG = """\
+kpt_shape: [4, 3]
+kpt_names: [tip, left_wing, tail, right_wing]
+kpt_edges: [[0, 2], [2, 1], [2, 3]]
+"""
 
 
 class Style(NamedTuple):

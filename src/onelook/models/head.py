@@ -87,6 +87,8 @@ class Head(nn.Module):
             self.cls.append(Branch(channels, spec.class_width, class_bias))
             if spec.extra_outputs:
                 extra_bias = torch.zeros(spec.extra_outputs)
+                if spec.skeleton and spec.skeleton.dims == 3:
+                    extra_bias[2::3] = 2.0  # most keypoints are labelled
                 self.extra.append(Branch(channels, spec.extra_width, extra_bias))
 
         self.prototypes = None

@@ -24,7 +24,7 @@ from onelook.io.reading import read_text, read_yaml
 YAML_SUFFIXES = (".yaml", ".yml")
 CONFIG_SUFFIXES = (*YAML_SUFFIXES, ".data")
 USUAL_CONFIG_STEMS = ("data", "dataset")
-KEYPOINT_KEYS = ("kpt_shape", "kpt_names", "flip_idx", "kpt_oks_sigmas")
+KEYPOINT_KEYS = ("kpt_shape", "kpt_names", "kpt_edges", "flip_idx", "kpt_oks_sigmas")
 NO_PATH = ("", "null", "none", "~")
 
 

@@ -173,14 +173,15 @@ def _register_classes(
 
 def _register_keypoints(settings: dict[str, Any], config: Path, builder: DatasetBuilder) -> None:
     try:
-        skeleton = Skeleton.from_yolo(settings["kpt_shape"], settings.get("kpt_names"))
+        skeleton = Skeleton.from_yolo(*map(settings.get, ("kpt_shape", "kpt_names", "kpt_edges")))
     except (TypeError, ValueError):
         raise InputError(
             f"{config}: `kpt_shape` must be [keypoints, 2 or 3], with at most {MAX_KEYPOINTS} "
-            "keypoints, and `kpt_names` must give each class a list of names."
+            "keypoints. `kpt_names` must list names, and `kpt_edges` pairs of numbers."
         ) from None
     builder.keypoints.dims = skeleton.dims
     ids = builder.keypoints.register(skeleton.names, config)
+    builder.keypoints.add_edges(skeleton.edges)
     if "flip_idx" in settings:
         builder.keypoints.add_flip_idx(ids, settings["flip_idx"], config)
     if "kpt_oks_sigmas" in settings:
