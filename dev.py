@@ -35,10 +35,6 @@ def install(extras: str) -> None:
     if not PYTHON.exists():
         venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     run("pip", "install", "--editable", f".{extras}")
-    if (
-        extras
-    ):  # the tracker brings the desktop OpenCV, which overwrites ours and does not load on a server
-        run("pip", "install", "--quiet", "--force-reinstall", "--no-deps", "opencv-python-headless")
     stamp.write_bytes(wanted)
 
 

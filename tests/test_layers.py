@@ -10,9 +10,18 @@ import onelook
 ORDER = """
 errors console options machine parallel
 structures io datasets models weights augment losses tasks backends evaluation inference export
-training cli
+training serving cli
 """.split()
-WITHOUT_TORCH = ("structures", "io", "datasets", "tasks", "evaluation", "inference", "cli")
+WITHOUT_TORCH = (
+    "structures",
+    "io",
+    "datasets",
+    "tasks",
+    "evaluation",
+    "inference",
+    "serving",
+    "cli",
+)
 ROOT = Path(onelook.__file__).parent
 
 

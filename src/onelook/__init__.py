@@ -47,7 +47,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'onelook' has no attribute '{name}'")
-        return getattr(import_module(f"onelook.{_MODULE_OF[name]}"), name)
+        with import_module("onelook.errors").needs_full_install(f"onelook.{name}"):
+            return getattr(import_module(f"onelook.{_MODULE_OF[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -13,6 +13,8 @@ OUT_OF_MEMORY_SIGNS = (
     "bad_alloc",
     "bad allocation",
 )
+SMALL_INSTALL = "onelook-runtime"
+FULL_INSTALL_ONLY = ("torch", "safetensors", "filelock", "psutil", "huggingface_hub")
 
 
 class InputError(Exception):
@@ -36,8 +38,28 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        message = f'{purpose} needs the package {error.name}. Run: pip install "onelook[{extra}]"'
-        raise InputError(message) from error
+        remedy = f'Run: pip install "{_distribution()}[{extra}]"'
+        raise InputError(f"{purpose} needs the package {error.name}. {remedy}") from error
+
+
+@contextmanager
+def needs_full_install(purpose: str) -> Iterator[None]:
+    """Wrap imports that lead to PyTorch, or to something else that the small install lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in FULL_INSTALL_ONLY:
+            raise
+        raise InputError(
+            f"{purpose} needs the full install, with PyTorch. The small one runs only exports. "
+            f"In a clone, run: pip uninstall {SMALL_INSTALL} && pip install ."
+        ) from error
+
+
+def _distribution() -> str:
+    from importlib.metadata import distributions
+
+    return next((SMALL_INSTALL for _ in distributions(name=SMALL_INSTALL)), "onelook")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

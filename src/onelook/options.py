@@ -50,7 +50,7 @@ class Option:
     """One declared setting, as the command line and the checks see it."""
 
     name: str
-    type: type  # bool, int, float or str
+    type: type  # bool, int, float, str, or list for a list of texts
     default: object
     help: str
     low: float
@@ -68,6 +68,8 @@ def _describe(entry: Field[object]) -> Option:
     if get_origin(annotation) in (Union, UnionType):
         # The first member is the stored type. Others are converted to it.
         annotation = get_args(annotation)[0]
+    if get_origin(annotation) is list:
+        annotation = list
     if get_origin(annotation) is Literal:
         return Option(
             entry.name, str, entry.default, choices=get_args(annotation), **entry.metadata
@@ -102,7 +104,19 @@ def _converted(declared: Option, value: object) -> object:
         return value
     if declared.type is str:
         return _as_text(declared, value)
+    if declared.type is list:
+        return _as_texts(declared, value)
     return _as_number(declared, value)
+
+
+def _as_texts(declared: Option, value: object) -> list[str]:
+    """Take a list, a single entry, or a mapping, whose entries become `key=value`."""
+    if isinstance(value, Mapping):
+        value = [f"{key}={entry}" for key, entry in value.items()]
+    entries = value if isinstance(value, list | tuple | set) else [value]
+    are_texts = all(isinstance(entry, str | numbers.Integral) for entry in entries)
+    require(are_texts and entries, f"{declared.name} must be a list of names.")
+    return [str(entry) for entry in entries]
 
 
 def _as_text(declared: Option, value: object) -> str:

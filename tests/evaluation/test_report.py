@@ -18,7 +18,8 @@ from onelook.cli.main import main
 from onelook.cli.val import run
 from onelook.evaluation.evaluator import Evaluator
 from onelook.evaluation.report import page
-from onelook.evaluation.report.page import AugmentedSample, TrainingRecord, write_report
+from onelook.evaluation.report.page import TrainingRecord, write_report
+from onelook.evaluation.report.pictures import AugmentedSample
 
 CHROMIUM_OPTIONS = [
     "--headless",
@@ -36,7 +37,7 @@ def report_of(folder, sample, found, training=None):
     names = list(found.names)
     dataset = Dataset(folder, "YOLO", names, {"val": [sample]}, [])
     evaluation = Evaluator(dataset, "val", names).score([found])
-    write_report(folder / "report.html", evaluation, "model", training)
+    write_report(folder / "report.html", {"model": evaluation}, training)
     return (folder / "report.html").read_text("utf-8")
 
 
@@ -93,7 +94,7 @@ def test_an_image_that_changed_after_the_evaluation_is_not_shown(detector, photo
     picture(path, (640, 480))
     with pytest.raises(InputError, match="changed"):
         evaluation.detections[0].draw()
-    write_report(tmp_path / "report.html", evaluation, "model")
+    write_report(tmp_path / "report.html", {"model": evaluation})
     html = (tmp_path / "report.html").read_text("utf-8")
     assert "has changed or gone" in html and "data:image/jpeg" not in html
 

@@ -3,9 +3,9 @@
 `choose.open_backend` picks one of these backends:
 
     sparse     weights on a CPU (the default), with boxes for the likely anchors only
-    exported   an ONNX file or an OpenVINO folder, ours or Ultralytics'
+    exported   an export, ours or Ultralytics'
     pytorch    weights on any device
     cuda       the same, replayed as a CUDA graph
 
-The first two leave the arithmetic to a session of `openvino` or `onnxruntime`.
+The first two leave the arithmetic to a session of `openvino`, `onnxruntime`, `ncnn` or `litert`.
 """

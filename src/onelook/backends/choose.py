@@ -2,26 +2,37 @@
 
 import ctypes
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-from onelook.backends import exported, sparse
+from onelook.backends import exported, litert, ncnn, sparse
 from onelook.backends.onnxruntime import OnnxRuntimeSession
 from onelook.backends.openvino import OpenVinoSession
 from onelook.backends.protocol import Backend, GraphSource, Session
-from onelook.errors import require
+from onelook.errors import needs_full_install, require
 from onelook.weights.hub import WEIGHT_SUFFIXES
 
 CPU_ENGINES = ("openvino", "onnxruntime")
 
 
 def open_backend(path: Path, device: str, engine: str, full_precision: bool) -> Backend:
-    """Open a weight file, an ONNX file or an OpenVINO folder. Each file is read once, here."""
+    """Open a weight file or an export. Each file is read once, here."""
+    if (path / litert.MODEL_IN_FOLDER).is_file():
+        path = path / litert.MODEL_IN_FOLDER
+    is_litert = path.suffix.lower() == litert.SUFFIX
+    if is_litert or (path / ncnn.GRAPH).is_file():
+        require(
+            engine == "auto" and device in ("auto", "cpu"),
+            f"{path}: this export runs on the CPU, in its own engine. Leave both at auto.",
+        )
+        return litert.open_litert(path) if is_litert else ncnn.open_ncnn(path, full_precision)
+
     is_weights = path.is_file() and path.suffix.lower() in WEIGHT_SUFFIXES
     if device == "auto":
         can_use_gpu = is_weights and engine not in CPU_ENGINES
         device = "cuda" if can_use_gpu and _has_cuda() else "cpu"
     if engine == "auto":
-        engine = "openvino" if device == "cpu" else "torch"
+        engine = _installed_engine(path, is_weights) if device == "cpu" else "torch"
 
     if engine in CPU_ENGINES:
         require(device == "cpu", f"The {engine} engine runs on the device cpu, not '{device}'.")
@@ -30,7 +41,19 @@ def open_backend(path: Path, device: str, engine: str, full_precision: bool) -> 
         is_weights,
         f"{path}: an export runs on the CPU, in openvino or onnxruntime. Give its weight file.",
     )
-    return _open_in_pytorch(path, device, engine, full_precision)
+    with needs_full_install(f"{path}: a weight file"):
+        return _open_in_pytorch(path, device, engine, full_precision)
+
+
+def _installed_engine(path: Path, is_weights: bool) -> str:
+    """Choose the fastest engine on a CPU that can run the model, among those that are installed."""
+    engines: tuple[str, ...]
+    if is_weights:
+        engines = (*CPU_ENGINES, "torch")
+    else:
+        engines = CPU_ENGINES if path.suffix.lower() == ".onnx" else ("openvino",)
+    # If none is, opening the last one says how to install it.
+    return next((engine for engine in engines if find_spec(engine)), engines[-1])
 
 
 def _open_without_pytorch(
@@ -45,15 +68,15 @@ def _open_without_pytorch(
         source, metadata = sparse.read_weights(path)
         return sparse.SparseBackend(open_session(source), metadata)
     if path.suffix.lower() == ".onnx":
-        export = exported.read_onnx(path)
-        return exported.ExportedBackend(open_session(export.source), export)
+        source, export = exported.read_onnx(path)
+        return exported.ExportedBackend(open_session(source), export)
 
     require(engine == "openvino", f"{path}: an OpenVINO model runs in the openvino engine only.")
     if (path / sparse.EXPORTED_GRAPH).is_file():
         source = exported.read_openvino_graph(path / sparse.EXPORTED_GRAPH)
-        return sparse.SparseBackend(open_session(source), exported.read_openvino_metadata(path))
-    export = exported.read_openvino(path)
-    return exported.ExportedBackend(open_session(export.source), export)
+        return sparse.SparseBackend(open_session(source), exported.read_folder_metadata(path))
+    source, export = exported.read_openvino(path)
+    return exported.ExportedBackend(open_session(source), export)
 
 
 def _open_in_pytorch(path: Path, device_name: str, engine: str, full_precision: bool) -> Backend:

@@ -1,4 +1,4 @@
-"""Read and run an ONNX file or an OpenVINO folder, ours or Ultralytics'.
+"""Run an export in any format, and read an ONNX file or an OpenVINO folder: ours or Ultralytics'.
 
 The input is always (B, 3, H, W) RGB in 0..1. The first output has one of three layouts:
 
@@ -31,7 +31,6 @@ USUAL_EXPORT_CONF = 0.25
 
 class ExportedModel(NamedTuple):
     path: Path  # for messages
-    source: GraphSource
     metadata: Metadata
     input_shape: list[int]  # 0 where any size will do
     input_dtype: np.dtype[np.generic]
@@ -151,7 +150,7 @@ def _from_raw(output: Array, num_classes: int, conf: float) -> Candidates:
     return Candidates(from_centres(cxcywh), scores, extras)
 
 
-def read_onnx(path: Path) -> ExportedModel:
+def read_onnx(path: Path) -> tuple[GraphSource, ExportedModel]:
     import onnx
 
     content = read_bytes(path, limits.CHECKPOINT_BYTES)
@@ -167,19 +166,17 @@ def read_onnx(path: Path) -> ExportedModel:
     )
     entries = {entry.key: entry.value for entry in model.metadata_props}
     input_shape = [max(0, side.dim_value) for side in input_type.shape.dim]
-    source = _source_of(SerialisedGraph(content))
-    return ExportedModel(
-        path, source, Metadata.from_entries(entries, path), input_shape, input_dtype
+    metadata = Metadata.from_entries(entries, path)
+    return _source_of(SerialisedGraph(content)), ExportedModel(
+        path, metadata, input_shape, input_dtype
     )
 
 
-def read_openvino(path: Path) -> ExportedModel:
+def read_openvino(path: Path) -> tuple[GraphSource, ExportedModel]:
     """Read an OpenVINO model, given its folder or its XML file."""
     if path.is_dir():
         xml_files = sorted(path.glob("*.xml"))
-        require(
-            xml_files, f"{path}: this folder holds neither an OpenVINO model nor best.safetensors."
-        )
+        require(xml_files, f"{path}: this folder holds neither an export nor best.safetensors.")
         path = xml_files[0]
     source = read_openvino_graph(path)
     serialised = source.load()
@@ -190,8 +187,8 @@ def read_openvino(path: Path) -> ExportedModel:
         message = f"{path}: cannot read it as an OpenVINO model. It is damaged or cut short."
         raise InputError(message) from error
     input_shape = [side.get_length() if side.is_static else 0 for side in port.partial_shape]
-    metadata = read_openvino_metadata(path.parent)
-    return ExportedModel(path, source, metadata, input_shape, port.element_type.to_dtype())
+    metadata = read_folder_metadata(path.parent)
+    return source, ExportedModel(path, metadata, input_shape, port.element_type.to_dtype())
 
 
 def read_openvino_graph(xml_path: Path) -> GraphSource:
@@ -200,7 +197,7 @@ def read_openvino_graph(xml_path: Path) -> GraphSource:
     return _source_of(SerialisedGraph(graph, weights))
 
 
-def read_openvino_metadata(folder: Path) -> Metadata:
+def read_folder_metadata(folder: Path) -> Metadata:
     path = folder / "metadata.yaml"
     return Metadata.from_entries(read_yaml(path), path)
 

@@ -30,7 +30,7 @@ class Backend(Protocol):
 
 
 class Session(Protocol):
-    """A graph in OpenVINO or ONNX Runtime."""
+    """A graph in a runtime such as OpenVINO."""
 
     name: str
     workers: int

@@ -28,7 +28,8 @@ def import_openvino() -> ModuleType:
         return import_module(OPENVINO_CONVERTER).convert_model(*arguments, **options)
 
     if "openvino" not in sys.modules:
-        module = _import_without("openvino", hidden=OPENVINO_CONVERTER)
+        with needs_extra("openvino", "The openvino engine"):
+            module = _import_without("openvino", hidden=OPENVINO_CONVERTER)
         vars(module)["convert_model"] = convert_model  # the user's own code may still call it
     return import_module("openvino")
 

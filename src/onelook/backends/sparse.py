@@ -12,6 +12,7 @@ import numpy as np
 
 from onelook import __version__
 from onelook.backends.protocol import GraphSource, SerialisedGraph, Session
+from onelook.errors import needs_full_install
 from onelook.io import cache, limits
 from onelook.io.reading import read_bytes
 from onelook.models.spec import Metadata
@@ -99,8 +100,9 @@ def read_weights(path: Path) -> tuple[GraphSource, Metadata]:
 
     @functools.cache
     def convert() -> tuple[bytes, Metadata]:
-        from onelook.backends.to_onnx.sparse_graph import build_sparse_graph
-        from onelook.weights.files import parse_model
+        with needs_full_install(f"{path}: a weight file"):
+            from onelook.backends.to_onnx.sparse_graph import build_sparse_graph
+            from onelook.weights.files import parse_model
 
         model = parse_model(content, path)
         graph = build_sparse_graph(model)

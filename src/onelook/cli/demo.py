@@ -31,7 +31,7 @@ def run(out: str = "", task: TaskName = "detect") -> None:
     trained = train(data, model="n", task=task, imgsz=160, epochs=8, out=folder / "run")
 
     note("3. Evaluating")
-    val.run(str(data), model=str(trained.best))
+    val.run([str(trained.best)], str(data))
 
     note("4. Predicting")
     photos = [str(path) for path in sorted((data / "images/val").iterdir())]

@@ -1,4 +1,4 @@
-"""`onelook export`: write a model as ONNX or OpenVINO."""
+"""`onelook export`: write a model in another format."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ from typing import Any, TextIO, cast
 
 from onelook.cli.parser import make_parser
 from onelook.console import note
-from onelook.errors import InputError, is_out_of_memory
+from onelook.errors import InputError, is_out_of_memory, needs_full_install
 
 # Exit statuses. A shell reports a signal as 128 plus its number.
 FAILED = 2
@@ -42,7 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with _signals_as_ctrl_c():
             options = vars(make_parser().parse_args(arguments))
-            command = import_module(f"onelook.cli.{options.pop('command')}")
+            name = options.pop("command")
+            with needs_full_install(f"`onelook {name}`"):
+                command = import_module(f"onelook.cli.{name}")
             status = command.run(**options)
             sys.stdout.flush()
             return status or 0

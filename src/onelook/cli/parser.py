@@ -7,10 +7,12 @@ from onelook import __version__
 from onelook.augment.settings import AugmentSettings
 from onelook.errors import InputError
 from onelook.export.settings import ExportSettings
-from onelook.inference.settings import EngineSettings, FilterSettings
+from onelook.inference.settings import EngineSettings, FilterSettings, TrackSettings
 from onelook.losses.settings import LossSettings
 from onelook.options import TaskName, options_of
+from onelook.serving.settings import ServerSettings
 from onelook.training.settings import (
+    DataSettings,
     NetworkSettings,
     OptimizerSettings,
     RunSettings,
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 DATA_HELP = "a data set's folder, or the file that describes it, such as data.yaml"
 MODEL_HELP = "a weight file, a run folder, an export, starter, or a name such as yolov8n-seg"
+SOURCE_HELP = "a file, a folder, a camera's number or a URL"
+STRIDE_HELP = "take every Nth frame of a video (default: 1)"
+OVERWRITE_HELP = "replace what onelook saved there earlier under the same names"
 JSON_HELP = "print JSON, and nothing else"
 
 
@@ -50,11 +55,11 @@ def make_parser() -> Parser:
     )
     _add_check_options(command("check", "Show what a data set holds, and what is wrong with it."))
     _add_train_options(command("train", "Train a detector."))
-    _add_val_options(command("val", "Measure a model's AP on a data set."))
+    _add_val_options(command("val", "Measure a model on a data set, or compare several."))
     _add_predict_options(command("predict", "Find objects in images, folders, videos and streams."))
-    _add_export_options(
-        command("export", "Write a model as ONNX or OpenVINO, and check the result.")
-    )
+    _add_label_options(command("label", "Pre-label photos or video frames, as a new data set."))
+    _add_export_options(command("export", "Write a model in another format, and check the result."))
+    _add_serve_options(command("serve", "Answer predictions over HTTP, with a page to try them."))
     return parser
 
 
@@ -67,17 +72,24 @@ def _add_check_options(parser: Parser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help=DATA_HELP)
     add("--imgsz", type=int, metavar="N", help="the size that you mean to train at (default: 640)")
+    add("--model", metavar="M", help="also list the labels that this model doubts")
+    add("--out", metavar="DIR", help="write pictures of those here")
+    add("--overwrite", action="store_true", help=OVERWRITE_HELP)
     add("--json", action="store_true", help=JSON_HELP)
 
 
 def _add_train_options(parser: Parser) -> None:
-    parser.usage = "onelook train DATA [options]\n       onelook train --resume DIR [--epochs N]"
+    parser.usage = (
+        "onelook train DATA [DATA ...] [options]\n       onelook train --resume DIR [--epochs N]"
+    )
     add = parser.add_argument
-    add("data", metavar="DATA", nargs="?", help=DATA_HELP)
+    add("data", metavar="DATA", nargs="*", help=f"{DATA_HELP}; several are joined")
     add("--out", metavar="DIR", help="the run folder (default: runs/train, runs/train2, ...)")
+    add("--overwrite", action="store_true", help="replace an earlier run in that folder")
     add("--resume", metavar="DIR", help="go on with the run in this folder")
     add("--config", metavar="FILE", help="take settings from YAML, such as a run's config.yaml")
     _add_settings(parser, RunSettings)
+    _add_settings(parser.add_argument_group("data"), DataSettings)
     _add_settings(parser.add_argument_group("network"), NetworkSettings)
     _add_settings(parser.add_argument_group("distillation"), TeacherSettings)
     for title, settings_class in (
@@ -90,11 +102,23 @@ def _add_train_options(parser: Parser) -> None:
 
 
 def _add_val_options(parser: Parser) -> None:
+    parser.usage = "onelook val DATA --model M [M ...] [options]"
     add = parser.add_argument
-    add("data", metavar="DATA", help=DATA_HELP)
-    add("--model", metavar="M", required=True, help=MODEL_HELP)
+    add("data", metavar="DATA", nargs="?", help=DATA_HELP)
+    add(
+        "--model",
+        dest="models",
+        metavar="M",
+        nargs="+",
+        action="extend",
+        required=True,
+        help=MODEL_HELP,
+    )
+    add("--rename", nargs="+", metavar="OLD=NEW", help="rename or merge the data set's classes")
+    add("--classes", nargs="+", metavar="NAME", help="evaluate only these classes")
     add("--split", choices=("train", "val", "test", "all"), help="(default: val)")
     add("--out", metavar="DIR", help="write report.html, and the detections as COCO results, here")
+    add("--overwrite", action="store_true", help=OVERWRITE_HELP)
     _add_settings(parser, EngineSettings)
     add("--json", action="store_true", help=JSON_HELP)
 
@@ -102,15 +126,40 @@ def _add_val_options(parser: Parser) -> None:
 def _add_predict_options(parser: Parser) -> None:
     outputs = ("drawn", "labels", "crops", "csv", "coco")
     add = parser.add_argument
-    add("sources", metavar="SOURCE", nargs="+", help="a file, a folder, a camera's number or a URL")
+    add("sources", metavar="SOURCE", nargs="+", help=SOURCE_HELP)
     add("--model", metavar="M", help=f"{MODEL_HELP} (default: starter)")
     add("--out", metavar="DIR", help="save the results here")
     add("--save", nargs="+", choices=outputs, help="what to save under --out (default: drawn)")
-    add("--classes", nargs="+", metavar="NAME", help="report only these classes")
-    add("--track", action="store_true", help="give each object an id that lasts between frames")
+    add("--overwrite", action="store_true", help=OVERWRITE_HELP)
+    add("--show", action="store_true", help="show the drawn results in a window")
+    add("--stride", type=int, metavar="N", help=STRIDE_HELP)
+    _add_detector_options(parser)
+    add("--json", action="store_true", help=JSON_HELP)
+    tracking = parser.add_argument_group("tracking")
+    tracking.add_argument("--track", action="store_true", help="give each object a lasting id")
+    _add_settings(tracking, TrackSettings)
+
+
+def _add_label_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("sources", metavar="SOURCE", nargs="+", help=SOURCE_HELP)
+    add("--model", metavar="M", help=f"{MODEL_HELP} (default: starter)")
+    add("--out", metavar="DIR", required=True, help="a new folder for the data set")
+    add("--format", choices=("yolo", "coco"), help="(default: yolo)")
+    add("--stride", type=int, metavar="N", help=STRIDE_HELP)
+    _add_detector_options(parser)
+
+
+def _add_serve_options(parser: Parser) -> None:
+    parser.add_argument("--model", metavar="M", help=f"{MODEL_HELP} (default: starter)")
+    _add_settings(parser, ServerSettings)
+    _add_detector_options(parser)
+
+
+def _add_detector_options(parser: Parser) -> None:
+    parser.add_argument("--classes", nargs="+", metavar="NAME", help="report only these classes")
     _add_settings(parser, FilterSettings)
     _add_settings(parser, EngineSettings)
-    add("--json", action="store_true", help=JSON_HELP)
 
 
 def _add_export_options(parser: Parser) -> None:
@@ -135,6 +184,8 @@ def _add_settings(
 
         if option.type is bool:
             parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=help_text)
+        elif option.type is list:
+            parser.add_argument(flag, nargs="+", metavar="NAME", help=help_text)
         elif option.choices:
             parser.add_argument(flag, choices=option.choices, help=help_text)
         else:

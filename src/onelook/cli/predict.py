@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from json import dumps
 from pathlib import Path
 from typing import Any
 
 from onelook.cli.main import FAILED, outliving_readers
+from onelook.cli.progress import with_video_progress
 from onelook.console import format_table, note, printable
 from onelook.errors import InputError, require
 from onelook.inference.detector import Detector
+from onelook.inference.outputs.folder import OutputFolder
+from onelook.inference.outputs.window import Window
 from onelook.inference.pipeline import Prediction
 from onelook.inference.sources import Source, expand, with_distinct_labels, without_outputs
 from onelook.machine import keep_freed_memory
@@ -20,59 +23,77 @@ from onelook.weights.hub import STARTER
 MAX_SOURCE_WIDTH = 60  # characters in the first column
 
 
+class Failures:
+    """Reports the sources that cannot be read, so that the others can go on."""
+
+    status = 0
+
+    def report(self, error: InputError) -> None:
+        self.status = FAILED
+        note(f"onelook: {error}")
+
+
 def run(
     sources: Sequence[str],
     model: str = STARTER,
     out: str = "",
     save: Sequence[str] = (),
+    overwrite: bool = False,
     track: bool = False,
+    stride: int = 1,
+    show: bool = False,
     json: bool = False,
     **options: Any,
 ) -> int:
     """Predict on every source that can be read. The status is FAILED if any cannot."""
     require(out or not save, "--save needs --out, the folder to save in.")
-    failures: list[str] = []
-
-    def report(error: InputError) -> None:
-        failures.append(str(error))
-        note(f"onelook: {error}")
-
+    failures = Failures()
     folder = Path(out).expanduser()
     # While files are being saved, `| head` or a closed terminal must not stop the work.
     with outliving_readers() if out else nullcontext():
-        inputs = _expand_all(sources, report)
+        inputs = expand_all(sources, failures)
         if not inputs:
             return FAILED
         if out:  # the shell expands `*.jpg` to the drawings of an earlier run too
             inputs = without_outputs(inputs, folder)
         keep_freed_memory()  # each large photo would otherwise fault in its buffers anew
         detector = Detector(model, **options)
-        predictions = detector.predictions(inputs, track=track, on_error=report)
-        show = _printer(inputs, json)
-        if not out:
-            for prediction in predictions:
-                show(prediction)
-        else:
-            from onelook.inference.outputs.folder import OutputFolder
+        predictions = detector.predictions(
+            inputs, track=track, stride=stride, on_error=failures.report
+        )
+        print_result = _printer(inputs, json)
 
-            kinds = save or ["drawn"]
-            with OutputFolder(folder, kinds, inputs, detector.names, detector.task) as outputs:
-                for prediction in predictions:
+        with ExitStack() as stack:
+            window = stack.enter_context(closing(Window())) if show else None
+            outputs = None
+            if out:
+                kinds = save or ["drawn"]
+                outputs = OutputFolder(
+                    folder, kinds, inputs, detector.names, detector.task, overwrite
+                )
+                stack.enter_context(outputs)
+            for prediction in stack.enter_context(closing(with_video_progress(predictions))):
+                if outputs:
                     outputs.add(prediction)
-                    show(prediction)
+                print_result(prediction)
+                if window:
+                    window.show(prediction)
+                    if not window.is_open:
+                        break
+        if outputs:
             note(f"Saved in {out}.")
             if outputs.renamed:
                 note(f"{outputs.renamed} names were taken, so those files have a number added.")
-    return FAILED if failures else 0
+    return failures.status
 
 
-def _expand_all(sources: Sequence[str], report: Callable[[InputError], None]) -> list[Source]:
+def expand_all(sources: Sequence[str], failures: Failures) -> list[Source]:
     inputs: list[Source] = []
     for source in sources:
         try:
             inputs += expand(source)
         except InputError as error:
-            report(error)
+            failures.report(error)
     return with_distinct_labels(inputs)
 
 

@@ -1,6 +1,7 @@
 """`onelook train`."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from onelook.console import printable
@@ -9,9 +10,9 @@ from onelook.training.run import best_epoch
 from onelook.training.train import train
 
 
-def run(**options: Any) -> None:
+def run(data: Sequence[str] = (), **options: Any) -> None:
     keep_freed_memory()
-    finished = train(**options)
+    finished = train(data[0] if len(data) == 1 else data or None, **options)
     if "LOCAL_RANK" in os.environ:  # under torchrun, the main process's progress lines say it all
         return
     best = best_epoch(finished.history)

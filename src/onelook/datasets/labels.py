@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from onelook.datasets.dataset import Outline, Problem, Sample
 from onelook.datasets.painted import PaintedOutline
+from onelook.datasets.transform import Box, Transform
 from onelook.errors import InputError
 from onelook.io import limits
 from onelook.io.images import Header, read_header
@@ -16,7 +18,6 @@ from onelook.structures.boxes import Array
 from onelook.structures.keypoints import MIN_SCORE, VISIBLE
 from onelook.structures.rotated_boxes import axes
 
-Box = tuple[float, float, float, float]  # two opposite corners: x1, y1, x2, y2
 Size = tuple[float, float]  # width, height
 
 NO_BOX: Box = (math.nan,) * 4
@@ -188,19 +189,24 @@ def _identity(label: Label) -> object:
     return label.class_id, label.xyxy, label.is_crowd, outline, keypoints
 
 
-def _areas(labels: Sequence[Label], to_pixels: "_Transform") -> Array | None:
+def _areas(labels: Sequence[Label], to_pixels: Transform) -> Array | None:
     if not labels or not all(label.area for label in labels):
         return None
     return np.array([label.area for label in labels]) * to_pixels.area_scale
 
 
-def _outlines(labels: Sequence[Label], to_pixels: "_Transform") -> tuple[Outline, ...]:
+def _outlines(labels: Sequence[Label], to_pixels: Transform) -> tuple[Outline, ...]:
     if not any(label.polygons for label in labels):
         return ()
-    return tuple(to_pixels.outline(label.polygons) for label in labels)
+    return tuple(
+        replace(parts, transform=to_pixels)
+        if isinstance(parts, PaintedOutline)
+        else tuple(map(to_pixels.points, parts))
+        for parts in (label.polygons for label in labels)
+    )
 
 
-def _keypoints(labels: Sequence[Label], to_pixels: "_Transform") -> Array | None:
+def _keypoints(labels: Sequence[Label], to_pixels: Transform) -> Array | None:
     """Stack the labels' keypoints: (N, K, 3). One with unusable numbers is not labelled."""
     stated = {row: each.keypoints for row, each in enumerate(labels) if each.keypoints is not None}
     if not stated:
@@ -217,58 +223,18 @@ def _keypoints(labels: Sequence[Label], to_pixels: "_Transform") -> Array | None
     return keypoints.astype(np.float32)
 
 
-class _Transform(NamedTuple):
-    """From a label file's coordinates to pixels: swap the axes, then scale, then shift."""
-
-    scale_x: float = 1.0
-    scale_y: float = 1.0
-    shift_x: float = 0.0
-    shift_y: float = 0.0
-    transpose: bool = False
-
-    @property
-    def area_scale(self) -> float:
-        return abs(self.scale_x * self.scale_y)
-
-    def box(self, xyxy: Box) -> Box:
-        """Transform two opposite corners, and return the top left and the bottom right one."""
-        x1, y1, x2, y2 = xyxy
-        if self.transpose:
-            y1, x1, y2, x2 = xyxy
-        x1 = x1 * self.scale_x + self.shift_x
-        x2 = x2 * self.scale_x + self.shift_x
-        y1 = y1 * self.scale_y + self.shift_y
-        y2 = y2 * self.scale_y + self.shift_y
-        if x2 < x1:
-            x1, x2 = x2, x1
-        if y2 < y1:
-            y1, y2 = y2, y1
-        return x1, y1, x2, y2
-
-    def points(self, points: Array) -> Array:
-        if self.transpose:
-            points = points[..., ::-1]
-        moved = points * (self.scale_x, self.scale_y) + (self.shift_x, self.shift_y)
-        return moved.astype(np.float32)
-
-    def outline(self, parts: Outline) -> Outline:
-        if isinstance(parts, PaintedOutline):
-            return parts.transformed(self.points)
-        return tuple(map(self.points, parts))
-
-
 def _transform_to_pixels(
     stated: ImageLabels, header: Header, image: Path, source: Path, problems: list[Problem]
-) -> _Transform:
+) -> Transform:
     if stated.in_fractions:
-        return _Transform(float(header.width), float(header.height))
+        return Transform(float(header.width), float(header.height))
     if stated.size == header.size or not all(1 <= side < math.inf for side in stated.size):
-        return _Transform()
+        return Transform()
 
     width, height = stated.size
     turn = header.turn
     if turn.transpose and (height, width) == header.size:  # the tool ignored the EXIF orientation
-        return _Transform(
+        return Transform(
             scale_x=-1.0 if turn.mirror_x else 1.0,
             scale_y=-1.0 if turn.mirror_y else 1.0,
             shift_x=header.width if turn.mirror_x else 0.0,
@@ -276,10 +242,10 @@ def _transform_to_pixels(
             transpose=True,
         )
     if math.isclose(width / height, header.width / header.height, rel_tol=0.02):
-        transform = _Transform(header.width / width, header.height / height)
+        transform = Transform(header.width / width, header.height / height)
         outcome = "Its boxes are scaled to fit."
     else:
-        transform = _Transform()
+        transform = Transform()
         outcome = "Its boxes are used as they stand: check that they fit."
     mismatch = (
         f"it gives {image.name} as {width:g}x{height:g}, "

@@ -1,31 +1,39 @@
 """Recognise a data set's format, and hand it to that format's reader."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from onelook.datasets.dataset import Dataset, Sample
+from onelook.datasets.editing import Renames, combine, keep_classes, rename_classes
 from onelook.datasets.folder import DataFolder
 from onelook.datasets.formats import FORMATS, Format, coco
 from onelook.datasets.formats.parsing import read_json
 from onelook.datasets.formats.yolo import reader as yolo
 from onelook.datasets.formats.yolo.layout import CONFIG_SUFFIXES, find_config
 from onelook.datasets.hold_out import HoldOut, hold_out_validation
-from onelook.errors import InputError
+from onelook.errors import InputError, require
 from onelook.io.reading import OUTPUT_MARKER
 from onelook.structures.boxes import Array
 
-Data = Dataset | str | os.PathLike[str]
+OneSet = Dataset | str | os.PathLike[str]
+Data = OneSet | Sequence[OneSet]
 FoundLabels = dict[Format, list[Path]]
 
 AGREEMENT = 2.0  # px by which two formats' corners may differ, from rounding and counting from 1
 
 
 def load_dataset(
-    data: Data, *, only: str | None = None, task: str | None = None, hold_out: HoldOut | None = None
+    data: Data,
+    *,
+    only: str | None = None,
+    task: str | None = None,
+    rename: Renames | None = None,
+    classes: Iterable[str | int] | str | int | None = None,
+    hold_out: HoldOut | None = None,
 ) -> Dataset:
     """Read a data set in place, from its folder, its `data.yaml` or one of its label files.
 
@@ -33,7 +41,23 @@ def load_dataset(
     others may be left unread. `task` matters only where keypoints have files of their own, as in
     COCO's download. If there is no val split, `hold_out` replaces the default rule that chooses
     one: it takes the training samples, and tells for each whether it validates.
+
+    A list of data sets is joined, with classes matched by name. `rename` maps old class names to
+    new ones, and so can merge classes. `classes` then names those to keep.
     """
+    if isinstance(data, Dataset | str | os.PathLike):
+        data = [data]
+    require(data, "Give at least one data set.")
+    datasets = [_load_one(entry, only, task, hold_out) for entry in data]
+    dataset = datasets[0] if len(datasets) == 1 else combine(datasets)
+    if rename:
+        dataset = rename_classes(dataset, rename)
+    return dataset if classes is None else keep_classes(dataset, classes)
+
+
+def _load_one(
+    data: OneSet, only: str | None, task: str | None, hold_out: HoldOut | None
+) -> Dataset:
     if isinstance(data, Dataset):
         return data
     # Links are not resolved: labels lie beside a link, and not beside its target.

@@ -1,16 +1,19 @@
 """Objects that a label file gives as pixels: run-length masks, or small pictures."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import hotcoco
 import numpy as np
 
+from onelook.datasets.transform import Transform
 from onelook.io import limits
 from onelook.structures import masks
 from onelook.structures.boxes import Array
+
+UNCHANGED = Transform()
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class PaintedOutline(Sequence[Array]):
     counts: str  # COCO's run lengths
     size: tuple[int, int]  # the height and width that they cover
     origin: tuple[int, int] = (0, 0)  # where those pixels start, in the label file's coordinates
-    to_image: Callable[[Array], Array] | None = None  # from those coordinates
+    transform: Transform = UNCHANGED  # from those coordinates to the image's
 
     @classmethod
     def from_rle(cls, rle: masks.Rle, origin: tuple[int, int] = (0, 0)) -> "PaintedOutline":
@@ -47,9 +50,6 @@ class PaintedOutline(Sequence[Array]):
         top = self.origin[1] + y
         return left, top, left + width, top + height
 
-    def transformed(self, to_image: Callable[[Array], Array]) -> "PaintedOutline":
-        return replace(self, to_image=to_image)
-
     def __bool__(self) -> bool:
         return True  # without tracing
 
@@ -66,4 +66,4 @@ class PaintedOutline(Sequence[Array]):
     def _parts(self) -> list[Array]:
         origin = np.array(self.origin, np.float32)
         parts = [part + origin for part in masks.to_polygons(masks.from_rle(self._rle()))]
-        return list(map(self.to_image, parts)) if self.to_image else parts
+        return list(map(self.transform.points, parts))

@@ -101,6 +101,24 @@ class Evaluation:
         """
         return self.mistakes.confusion.matrix(np.arange(len(self.dataset.names) + 1))
 
+    @cached_property
+    def per_class_precision(self) -> dict[str, float]:
+        """The precision at `conf` of each class in `per_class`. It is 0 without detections."""
+        return self._shares_of(self.mistakes.confusion.predicted_ids)
+
+    @cached_property
+    def per_class_recall(self) -> dict[str, float]:
+        return self._shares_of(self.mistakes.confusion.true_ids)
+
+    def _shares_of(self, class_ids: Array) -> dict[str, float]:
+        """Divide the confusion matrix's diagonal by the sums of its columns, or of its rows."""
+        true_ids, predicted_ids, counts = self.mistakes.confusion
+        length = len(self.dataset.names) + 1
+        hits = np.bincount(class_ids, counts * (true_ids == predicted_ids), length)
+        shares = hits / np.maximum(np.bincount(class_ids, counts, length), 1)
+        by_name = zip(self.dataset.names, shares.tolist(), strict=False)
+        return {name: share for name, share in by_name if name in self.per_class}
+
     def to_dict(self) -> dict[str, Any]:
         """Return what `val --json` prints."""
         has_confusion = len(self.dataset.names) <= MAX_JSON_CONFUSION_CLASSES
@@ -112,6 +130,8 @@ class Evaluation:
             "conf": self.conf,
             "per_class": self.per_class,
             "per_class_AP50": self.per_class_ap50,
+            "per_class_precision": self.per_class_precision,
+            "per_class_recall": self.per_class_recall,
             "objects": self.objects,
             "images": len(self.samples),
             "max_detections": self.max_detections,

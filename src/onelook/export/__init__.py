@@ -1,1 +1,1 @@
-"""Write a model as ONNX or OpenVINO, and check the result against the model that it came from."""
+"""Write a model in another format, and check the result against the model that it came from."""

@@ -57,6 +57,7 @@ def build_standard_graph(
     if spec.extra_outputs:
         outputs = _per_anchor(graph, model.head.extra, levels, spec.extra_outputs)
         outputs = graph.op("Transpose", outputs, perm=[0, 2, 1])
+        outputs = replace(outputs, shape=(batch, num_anchors, spec.extra_outputs))
         xyxy, decoded = trace(graph, _anchor_decoder(task_of(spec)), xyxy, outputs, *anchors)
         extras.append(graph.op("Reshape", decoded, [0, 0, spec.extra_outputs]))
 

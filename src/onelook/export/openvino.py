@@ -6,13 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import yaml
-
 from onelook.backends.exported import standard_input
 from onelook.backends.runtimes import import_openvino, openvino_core
 from onelook.backends.sparse import EXPORTED_GRAPH, sparse_inputs
+from onelook.export.folder import start_folder
 from onelook.export.int8 import quantise
-from onelook.io.writing import mark_as_output
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
 
@@ -33,10 +31,7 @@ def write_openvino(
 
     With `calibration_images`, which are letterboxed, the convolutions are quantised to INT8.
     """
-    folder.mkdir()
-    mark_as_output(folder, "*")  # or its XML files would pass for labels in a data set's folder
-    _write_metadata(folder / "metadata.yaml", metadata)
-
+    start_folder(folder, metadata)
     core = openvino_core()
     model = core.read_model(standard_graph)
     if calibration_images:
@@ -56,9 +51,3 @@ def _save(model: "openvino.Model", path: Path) -> None:
         import_openvino().save_model(model, path, compress_to_fp16=False)
     except RuntimeError as error:  # it does not say why
         raise OSError(errno.EIO, "OpenVINO could not save it; is the disk full?") from error
-
-
-def _write_metadata(path: Path, metadata: Metadata) -> None:
-    """Write the entries that Ultralytics' folders have, so that tools for those read ours."""
-    entries = {**metadata.to_entries(), "batch": 1}
-    path.write_text(yaml.safe_dump(entries, allow_unicode=True, sort_keys=False), encoding="utf-8")

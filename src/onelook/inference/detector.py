@@ -1,35 +1,37 @@
 """Find objects in images, videos and streams with a trained model."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from onelook.backends.protocol import Backend
-from onelook.errors import InputError
+from onelook.errors import InputError, require
 from onelook.inference.frames import Frame, ImageLike, read_frames, read_sample
 from onelook.inference.nms import NmsSettings
 from onelook.inference.pipeline import Pipeline, Prediction
 from onelook.inference.processes import ModelFile, prepare_to_predict
-from onelook.inference.settings import EngineSettings, FilterSettings
+from onelook.inference.settings import Classes, EngineSettings, FilterSettings, TrackSettings
 from onelook.inference.sources import Source, expand
 from onelook.inference.streaming import ErrorHandler, SourceLike, predict_sources
+from onelook.inference.tracking import with_track_ids
 from onelook.options import PathLike, build, init_takes_fields_of, refuse_unknown
-from onelook.structures.boxes import Array
 from onelook.structures.detections import Detections
-from onelook.structures.names import match_names
+from onelook.structures.names import find_classes
 from onelook.tasks import task_of
 from onelook.weights.hub import STARTER, find_model
 
 if TYPE_CHECKING:
     from onelook.datasets.load import Data
+    from onelook.evaluation.label_mistakes import LabelMistake
     from onelook.evaluation.result import Evaluation
 
 
 @dataclass(frozen=True)
-class DetectorArguments(FilterSettings, EngineSettings):
+class DetectorArguments(TrackSettings, FilterSettings, EngineSettings):
     """What `Detector` takes: a model, and every setting as a keyword."""
 
     model: PathLike | Backend = STARTER
@@ -44,7 +46,7 @@ class Detector:
 
     @init_takes_fields_of(DetectorArguments)
     def __init__(self, model: PathLike | Backend = STARTER, **options: object) -> None:
-        refuse_unknown(options, EngineSettings, FilterSettings)
+        refuse_unknown(options, EngineSettings, FilterSettings, TrackSettings)
         settings = build(EngineSettings, options)
         filters = build(FilterSettings, options)
 
@@ -60,6 +62,7 @@ class Detector:
                 "Leave imgsz out, or export it again."
             )
 
+        self.metadata = backend.metadata
         self.names = list(backend.metadata.names)
         self.imgsz = settings.imgsz or backend.metadata.imgsz
         self.engine = backend.name
@@ -68,18 +71,42 @@ class Detector:
         skeleton = backend.metadata.skeleton
         self.keypoint_names = list(skeleton.names) if skeleton else []
         self._tile = settings.tile
-        class_ids = None if filters.classes is None else _class_ids(filters.classes, self.names)
-        self._nms = NmsSettings(filters.conf, settings.iou, class_ids, filters.agnostic)
+        self._tracking = build(TrackSettings, options)
+        self._nms = NmsSettings(filters.conf, settings.iou, None, filters.agnostic)
+        self._nms = self._nms_with(classes=filters.classes)
+        self._calls_under_way: set[int] = set()  # their threads
 
-    def predict(self, image: ImageLike) -> Detections:
-        """Find the objects in one image: a path, a file's bytes, a PIL image or an RGB array."""
-        pipeline = self._pipeline(self._nms)
+    @property
+    def conf(self) -> float:
+        return self._nms.conf
+
+    def predict(
+        self,
+        image: ImageLike,
+        *,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: Classes | None = None,
+    ) -> Detections:
+        """Find the objects in one image: a path, a file's bytes, a PIL image or an RGB array.
+
+        `conf`, `iou` and `classes` replace the detector's own, for this call.
+        """
+        thread = threading.get_ident()
+        self._calls_under_way.add(thread)
+        try:
+            return self._predict(image, self._pipeline(self._nms_with(conf, iou, classes)))
+        finally:
+            self._calls_under_way.discard(thread)
+
+    def _predict(self, image: ImageLike, pipeline: Pipeline) -> Detections:
         single = _one_image_file(image) if isinstance(image, str | os.PathLike) else image
         frame = next(read_frames(single, pipeline.read_size))
         if isinstance(frame, Frame) and frame.origin.kind == "page":
             name = single.label if isinstance(single, Source) else "The given bytes"
             raise InputError(f"{name}: the image has several pages or frames. Use stream.")
-        prediction = pipeline.predict_one(frame)
+        # Calls from several threads get more done with a core each than by sharing all cores.
+        prediction = pipeline.predict_one(frame, bulk=len(self._calls_under_way) > 1)
         if isinstance(prediction, InputError):
             raise prediction
         return prediction.detections
@@ -89,15 +116,23 @@ class Detector:
         source: SourceLike | Iterable[SourceLike],
         *,
         track: bool = False,
+        stride: int = 1,
         on_error: ErrorHandler | None = None,
+        conf: float | None = None,
+        iou: float | None = None,
+        classes: Classes | None = None,
     ) -> Iterator[Detections]:
         """Yield the detections of every image, page and frame, lazily and in order.
 
         `source` is a video, a folder, a camera's number, a URL, or an iterable of those or of
         images. The live sources of a list come last, and side by side. An unreadable file raises
         `InputError`, or goes to `on_error` and is skipped.
+        `stride` takes every Nth frame of a video.
         """
-        predictions = self.predictions(source, track=track, on_error=on_error)
+        nms = self._nms_with(conf, iou, classes)
+        predictions = self.predictions(
+            source, track=track, stride=stride, on_error=on_error, nms=nms
+        )
         return (prediction.detections for prediction in predictions)
 
     def predictions(
@@ -105,15 +140,15 @@ class Detector:
         source: SourceLike | Iterable[SourceLike],
         *,
         track: bool = False,
+        stride: int = 1,
         on_error: ErrorHandler | None = None,
+        nms: NmsSettings | None = None,
     ) -> Iterator[Prediction]:
         """Do as `stream` does, and give each result's origin too, which saving it needs."""
-        predictions = predict_sources(self._pipeline(self._nms), source, on_error)
-        if not track:
-            return predictions
-        from onelook.inference.tracking import with_track_ids
-
-        return with_track_ids(predictions)
+        is_valid = isinstance(stride, int) and stride > 0
+        require(is_valid, f"stride must be a whole number of at least 1, not {stride!r}.")
+        predictions = predict_sources(self._pipeline(nms or self._nms), source, stride, on_error)
+        return with_track_ids(predictions, self._tracking) if track else predictions
 
     def evaluate(self, data: "Data", split: str = "val") -> "Evaluation":
         """Measure COCO's metrics on one split of a data set, or on "all" of it.
@@ -144,28 +179,31 @@ class Detector:
             for result in pipeline.predict_many(inputs)
         )
 
+    def find_label_mistakes(self, data: "Data", split: str = "all") -> "list[LabelMistake]":
+        """List labels that seem missing, of the wrong class or loose, the likeliest first."""
+        from onelook.evaluation.label_mistakes import find_label_mistakes
+
+        return find_label_mistakes(self.evaluate(data, split))
+
+    def _nms_with(
+        self, conf: float | None = None, iou: float | None = None, classes: Classes | None = None
+    ) -> NmsSettings:
+        nms = self._nms
+        if conf is not None:
+            nms = replace(nms, conf=build(FilterSettings, {"conf": conf}).conf)
+        if iou is not None:
+            nms = replace(nms, iou=build(EngineSettings, {"iou": iou}).iou)
+        if classes is not None:
+            class_ids = find_classes(classes, self.names, "The model")
+            nms = replace(nms, classes=np.array(class_ids, np.int64))
+        return nms
+
     def _backend(self) -> Backend:
         return self._model.backend() if isinstance(self._model, ModelFile) else self._model
 
     def _pipeline(self, nms: NmsSettings) -> Pipeline:
         prepare_to_predict()
         return Pipeline(self._backend(), self._task, self.imgsz, nms, self._tile)
-
-
-def _class_ids(classes: Iterable[str | int] | str | int, names: Sequence[str]) -> Array:
-    """Look up classes that are given by name or by id. A name comes first, even if it is digits."""
-    if isinstance(classes, str | int):
-        classes = [classes]
-    class_ids = []
-    for wanted in map(str, classes):
-        (class_id,) = match_names([wanted], names)
-        if class_id < 0 and wanted.isdecimal():
-            class_id = int(wanted)
-        if not 0 <= class_id < len(names):
-            raise InputError(f"The model has no class '{wanted}': {', '.join(names)}.")
-        class_ids.append(class_id)
-        class_ids += [other for other, name in enumerate(names) if name == wanted]  # namesakes
-    return np.unique(np.array(class_ids, np.int64))
 
 
 def _one_image_file(path: PathLike) -> Source:

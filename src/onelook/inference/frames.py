@@ -39,6 +39,7 @@ class Origin(NamedTuple):
     kind: Literal["image", "page", "video", "live"] = "image"
     number: int = 0  # of the page or frame
     time: Fraction | None = None
+    length: int | None = None  # about how many frames its video has
 
 
 class Frame(NamedTuple):

@@ -61,13 +61,13 @@ class Pipeline:
         """The size that a frame is shrunk to, or None if all its pixels are used."""
         return None if self.tile else self.imgsz
 
-    def predict_one(self, frame: Frame | InputError) -> Prediction | InputError:
-        """Predict on one frame, as soon as possible."""
+    def predict_one(self, frame: Frame | InputError, bulk: bool = False) -> Prediction | InputError:
+        """Predict on one frame: as soon as possible, or with `bulk` beside other calls."""
         if isinstance(frame, InputError):
             return frame
         if self.tile:
             return self._predict_tiled(frame, self.tile)
-        return self._predict_batch([self._letterbox(frame)], bulk=False)[0]
+        return self._predict_batch([self._letterbox(frame)], bulk)[0]
 
     def predict_many(self, inputs: Iterable[Frames]) -> Iterator[Prediction | InputError]:
         """Predict on many inputs, in order. Reading and inference overlap, a few frames ahead."""

@@ -95,7 +95,8 @@ def _reopen(path: Path, settings: EngineSettings, digest: str, _process: int) ->
 def _files_of(model: Path) -> list[Path]:
     """List the files that hold a model. OpenVINO's come in pairs."""
     if model.is_dir():
-        return sorted([*model.glob("**/*.xml"), *model.glob("**/*.bin")])
+        suffixes = ("xml", "bin", "param", "tflite")
+        return sorted(path for suffix in suffixes for path in model.glob(f"**/*.{suffix}"))
     if model.suffix.lower() == ".xml":
         return [model, model.with_suffix(".bin")]
     return [model]

@@ -7,6 +7,8 @@ from typing import Literal
 from onelook.io import limits
 from onelook.options import Device, option
 
+Classes = Iterable[str | int] | str | int
+
 
 @dataclass(frozen=True, kw_only=True)
 class EngineSettings:
@@ -34,4 +36,13 @@ class FilterSettings:
 
     conf: float = option(0.25, "lowest score to report", 0, 1)
     agnostic: bool = option(False, "let boxes of different classes suppress each other")
-    classes: Iterable[str | int] | str | int | None = None  # names or ids; None for all
+    classes: Classes | None = None  # names or ids; None for all
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackSettings:
+    """How objects are followed from frame to frame."""
+
+    track_buffer: int = option(30, "frames for which an unseen object keeps its id", 0)
+    track_iou: float = option(0.1, "least IoU of a box with the one that a track foresees", 0, 1)
+    track_conf: float = option(0.5, "detections from this score up are matched first", 0, 1)

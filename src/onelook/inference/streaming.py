@@ -4,13 +4,14 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Set, ValuesView
 from contextlib import closing
+from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from PIL import Image
 
 from onelook.console import note
-from onelook.errors import InputError
+from onelook.errors import InputError, needs_extra
 from onelook.inference.frames import Frame, ImageInMemory, ImageLike, Origin, read_frames
 from onelook.inference.pipeline import Frames, Pipeline, Prediction
 from onelook.inference.sources import Source, expand, with_distinct_labels
@@ -26,11 +27,17 @@ Input = Source | ImageInMemory | InputError  # a source that names nothing gives
 
 
 def predict_sources(
-    pipeline: Pipeline, sources: SourceLike | Iterable[SourceLike], on_error: ErrorHandler | None
+    pipeline: Pipeline,
+    sources: SourceLike | Iterable[SourceLike],
+    stride: int,
+    on_error: ErrorHandler | None,
 ) -> Iterator[Prediction]:
-    """Yield a prediction for every frame. An error is raised, unless `on_error` takes it."""
+    """Yield a prediction for every image, and every `stride`th frame.
+
+    An error is raised, unless `on_error` takes it.
+    """
     for group in _groups(sources):
-        with closing(_predict_group(pipeline, group)) as results:
+        with closing(_predict_group(pipeline, group, stride)) as results:
             for result in results:
                 if isinstance(result, Prediction):
                     yield result
@@ -41,14 +48,14 @@ def predict_sources(
 
 
 def _predict_group(
-    pipeline: Pipeline, sources: Iterable[SourceLike]
+    pipeline: Pipeline, sources: Iterable[SourceLike], stride: int
 ) -> Generator[Prediction | InputError]:
     inputs = with_distinct_labels([item for source in sources for item in _inputs(source)])
     if len(inputs) == 1 and not _is_video(inputs[0]):  # threads would only add delay
         yield from map(pipeline.predict_one, _image_frames(inputs[0], pipeline.read_size))
         return
-    with closing(LiveFeeds()) as live:
-        yield from pipeline.predict_many(_finite_frames(inputs, pipeline.read_size, live))
+    with closing(LiveFeeds(stride)) as live:
+        yield from pipeline.predict_many(_finite_frames(inputs, pipeline.read_size, stride, live))
         yield from map(pipeline.predict_one, live.frames())
 
 
@@ -85,23 +92,25 @@ def _image_frames(item: Input, imgsz: int | None) -> Frames:
 
 
 def _finite_frames(
-    inputs: Iterable[Input], imgsz: int | None, live: "LiveFeeds"
+    inputs: Iterable[Input], imgsz: int | None, stride: int, live: "LiveFeeds"
 ) -> Iterator[Frames]:
     """Yield the frames of every input that has an end, and hand the others to `live`."""
     for item in inputs:
         if not isinstance(item, Source) or item.kind == "image":
             yield _image_frames(item, imgsz)
             continue
-        from onelook.io.video import Video
-
         try:
+            with needs_extra("video", f"{item.label}: video"):
+                from onelook.io.video import Video
             video = Video(item.location, item.label)
             if video.is_live:
                 live.add(item, video)
                 continue
             with video:
-                for number, time, frame in video.decode():
-                    yield [Frame.of(video.to_rgb(frame), Origin(item, "video", number, time))]
+                length = video.length
+                for number, time, frame in islice(video.decode(), 0, None, stride):
+                    origin = Origin(item, "video", number, time, length)
+                    yield [Frame.of(video.to_rgb(frame), origin)]
         except InputError as error:
             yield [error]
 
@@ -112,7 +121,8 @@ class LiveFeeds:
     A frame that is not taken before the next one arrives is dropped.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stride: int) -> None:
+        self._stride = stride
         self._videos: dict[Source, Video] = {}
         self._threads: list[threading.Thread] = []
         self._is_closed = False
@@ -162,7 +172,7 @@ class LiveFeeds:
     def _read(self, source: Source, video: "Video") -> None:
         try:
             with video:
-                for decoded in video.decode():
+                for decoded in islice(video.decode(), 0, None, self._stride):
                     if self._is_closed:
                         return
                     with self._changed:

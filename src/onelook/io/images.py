@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageFile, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
-from onelook.errors import InputError, is_out_of_memory
+from onelook.errors import InputError, is_out_of_memory, needs_extra
 from onelook.io import limits
 from onelook.io.pixels import Turn, from_array, turn_upright
 from onelook.structures.boxes import Array
@@ -272,7 +272,8 @@ def _open(source: EncodedImage) -> ImageFile.ImageFile:
         if not _is_heif(source):
             raise
     # The class is used directly, since registering it would change the caller's `Image.open`.
-    from pillow_heif import HeifImageFile
+    with needs_extra("heic", f"{_name(source)}: a HEIC image"):
+        from pillow_heif import HeifImageFile
 
     return HeifImageFile(_as_file(source))
 

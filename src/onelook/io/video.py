@@ -75,6 +75,12 @@ class Video:
     def close(self) -> None:
         self._cleanup.close()
 
+    @property
+    def length(self) -> int | None:
+        """The number of frames, as far as the file states it."""
+        seconds = (self.container.duration or 0) / av.time_base
+        return self.stream.frames or round(seconds * self.rate) or None
+
     def decode(self) -> Iterator[DecodedFrame]:
         """Yield every frame. A damaged file gives the frames that it has, and then raises."""
         period = 1 / self.rate

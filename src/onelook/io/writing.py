@@ -5,13 +5,14 @@ The file system itself grants it, to one process only.
 """
 
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import count
 from pathlib import Path
 
 from onelook.errors import InputError
-from onelook.io.reading import OUTPUT_MARKER
+from onelook.io.reading import OUTPUT_MARKER, read_marker
 
 
 def make_output_folder(folder: Path) -> Path:
@@ -37,6 +38,35 @@ def mark_as_output(folder: Path, *relative_paths: str | Path) -> None:
     # One append, so that the lines of two processes do not mix.
     with _reporting_failure(folder), (folder / OUTPUT_MARKER).open("ab") as marker:
         marker.write(os.fsencode(lines))
+
+
+class EarlierOutputs:
+    """The files that onelook has saved in a folder, which `--overwrite` may replace.
+
+    A file that no marker lists is the user's, and so is one of `inputs`. Neither is ever removed.
+    """
+
+    def __init__(self, folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+        self._folder = folder
+        self._overwrite = overwrite
+        self._inputs = set(map(os.path.realpath, inputs)) if overwrite else set()
+        self._listed = cache(lambda parent: set(read_marker(parent)))
+
+    def make_room(self, path: Path) -> None:
+        """Remove the earlier file of this name, or the earlier files in this folder."""
+        if not self._overwrite:
+            return
+        with _reporting_failure(path):
+            for file in list(path.iterdir()) if path.is_dir() else [path]:
+                if file.is_file() and self._is_ours(file):
+                    file.unlink()
+        with suppress(OSError):
+            path.rmdir()
+
+    def _is_ours(self, file: Path) -> bool:
+        homes = (file.parent, self._folder)
+        is_listed = any(file.relative_to(home).as_posix() in self._listed(home) for home in homes)
+        return is_listed and os.path.realpath(file) not in self._inputs
 
 
 @contextmanager

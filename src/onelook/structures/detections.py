@@ -1,15 +1,18 @@
 """What a detector found in one image."""
 
 import io
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from onelook.errors import InputError, needs_extra
+from onelook.errors import InputError, needs_extra, require
+from onelook.options import PathLike
 from onelook.structures.boxes import Array, to_centres, to_xywh
 from onelook.structures.geometry import Figure, Geometry
 from onelook.structures.keypoints import Keypoints
@@ -24,6 +27,7 @@ Picture = Array | Callable[[], Array]
 Index = int | np.integer[Any] | slice | Sequence[int] | Sequence[bool] | Array
 
 NOTEBOOK_SIZE = (1280, 1280)
+SAVED_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -111,6 +115,27 @@ class Detections:
                 details[row] = f"#{track_id} {details[row]}"
         figures = self.geometry.figures() if self.geometry else [Figure()] * len(self)
         return draw_objects(self.image, self.xyxy, figures, self.class_ids, self.names, details)
+
+    def save(self, path: PathLike) -> None:
+        """Save the drawn image, in the format that the suffix names, over any earlier one."""
+        path = Path(path).expanduser()
+        is_source = (
+            self.source
+            and os.path.exists(self.source)
+            and path.exists()
+            and path.samefile(self.source)
+        )
+        require(not is_source, f"{path}: this is the image itself. Choose another name.")
+        require(
+            path.suffix.lower() in SAVED_SUFFIXES,
+            f"{path}: the name must end in one of {', '.join(SAVED_SUFFIXES)}.",
+        )
+        drawn = Image.fromarray(self.draw())
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            drawn.save(path, quality=90)
+        except OSError as error:
+            raise InputError(f"{path}: cannot write it ({error.strerror or error}).") from error
 
     def crops(self) -> list[Array]:
         """Cut each object out of the image. A crop is a copy, of at least one pixel."""

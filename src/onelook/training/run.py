@@ -12,7 +12,7 @@ import filelock
 
 from onelook.console import note
 from onelook.errors import InputError, require
-from onelook.io.reading import read_text
+from onelook.io.reading import read_text, read_yaml
 from onelook.io.writing import make_output_folder, write_atomically
 
 COLUMNS = ("epoch", "box_loss", "class_loss", "dfl_loss", "lr", "AP", "AP50")
@@ -93,6 +93,11 @@ class Run:
         return self.folder / "held_out.json"
 
     @property
+    def snapshot(self) -> Path:
+        """The images' paths and labels, for a data set that no path gives."""
+        return self.folder / "dataset.json"
+
+    @property
     def history(self) -> list[Epoch]:
         rows = csv.DictReader(read_text(self.metrics).splitlines())
         return [Epoch.from_row(row) for row in rows]
@@ -142,9 +147,20 @@ def require_empty(folder: Path) -> None:
     """Refuse a folder that holds anything but hidden files."""
     require(
         not folder.is_dir() or all(path.name.startswith(".") for path in folder.iterdir()),
-        f"{folder}: the folder is not empty, and a run is never overwritten. "
-        f"Choose another, or go on with that run: onelook train --resume {folder}",
+        f"{folder}: the folder is not empty, and a run is never overwritten unasked. "
+        f"Choose another, add --overwrite, or go on with that run: onelook train --resume {folder}",
     )
+
+
+def remove_run(run: Run) -> None:
+    """Delete the files that a run has written, for another to take its place. Others stay."""
+    is_run = "format_version" in read_yaml(run.config)
+    require(is_run, f"{run.folder}: this is not a run folder. Choose another.")
+    own = [run.best, run.last, run.metrics, run.report, run.checkpoint, run.held_out, run.snapshot]
+    own += run.folder.glob("metrics-until-epoch-*.csv")
+    own += run.folder.glob("tensorboard/events.out.tfevents.*")
+    for path in [*own, run.config]:
+        path.unlink(missing_ok=True)
 
 
 def make_run_folder(out: Path | None, default: Path) -> Path:

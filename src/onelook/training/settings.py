@@ -1,5 +1,6 @@
 """What can be set about a training run."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -48,6 +49,19 @@ class RunSettings:
     amp: bool = option(True, "mixed precision, where the hardware gains from it")
     cuda_graph: bool = option(False, "replay each step as a CUDA graph (untried on a GPU)")
     triton: bool = option(False, "fuse batch norm and SiLU in a Triton kernel (untried on a GPU)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    """What is taken from the data set. The files are not changed."""
+
+    rename: list[str] | Mapping[str, str] | None = option(
+        None, "OLD=NEW for each class to rename; those that get one name are merged"
+    )
+    classes: list[str] | Sequence[str | int] | str | None = option(
+        None, "learn only these classes, by their new names"
+    )
+    fraction: float = option(1.0, "share of the training images to use", 1e-6, 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +116,13 @@ class OptimizerSettings:
 # A dataclass lists its last base's fields first.
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(
-    LossSettings, AugmentSettings, OptimizerSettings, TeacherSettings, NetworkSettings, RunSettings
+    LossSettings,
+    AugmentSettings,
+    OptimizerSettings,
+    TeacherSettings,
+    NetworkSettings,
+    DataSettings,
+    RunSettings,
 ):
     """All the settings of a run."""
 

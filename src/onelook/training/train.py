@@ -12,8 +12,7 @@ from onelook.console import note
 from onelook.datasets.check_geometry import supported_tasks
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.duplicates import overlap_notes
-from onelook.datasets.hold_out import HoldOut, hold_out_by_name
-from onelook.datasets.load import Data, load_dataset
+from onelook.datasets.load import Data
 from onelook.errors import InputError, is_out_of_memory, require
 from onelook.io.writing import mark_as_output
 from onelook.machine import reserved_heap
@@ -23,11 +22,11 @@ from onelook.training.data import TrainingData, load_unlabelled
 from onelook.training.distributed import World, join_world, launch, under_torchrun
 from onelook.training.initial_model import task_to_train
 from onelook.training.prepare import Hardware, Start, new_start, resumed_start
-from onelook.training.run import Run, locked, make_run_folder, require_empty
+from onelook.training.run import Run, locked, make_run_folder, remove_run, require_empty
+from onelook.training.run_data import load_run_data
 from onelook.training.settings import TrainSettings
 from onelook.training.teacher import open_teacher
 from onelook.training.trainer import EpochCallback, Trainer
-from onelook.training.validation_split import load_held_out, save_held_out
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class TrainArguments(TrainSettings):
     data: Data | None = None
     _: KW_ONLY
     out: PathLike | None = None  # the run folder
+    overwrite: bool = False  # replace an earlier run in that folder
     resume: PathLike | None = None  # a run folder to go on with
     config: PathLike | None = None  # a YAML file of settings, which keywords overrule
     on_epoch: EpochCallback | None = None  # gets each `Epoch` once it is saved
@@ -51,8 +51,8 @@ def train(data: Data | None = None, **keywords: object) -> Run:
     refuse_unknown(keywords, TrainArguments)
     arguments = build(TrainArguments, {"data": data, **keywords})
     require(
-        not (arguments.resume and (arguments.out or arguments.config)),
-        "A resumed run keeps its own folder and settings: drop out and config.",
+        not (arguments.resume and (arguments.out or arguments.config or arguments.overwrite)),
+        "A resumed run keeps its own folder and settings: drop out, config and overwrite.",
     )
     given = {
         entry.name: getattr(arguments, entry.name)
@@ -82,8 +82,12 @@ def train(data: Data | None = None, **keywords: object) -> Run:
         chosen = (
             {"task": "detect", **config.settings} if arguments.resume else config.chosen() | given
         )
-        task = world.from_main(lambda: task_to_train(build(TrainSettings, chosen)))
-        dataset = _load_dataset(arguments, config, task, world)
+        asked = build(TrainSettings, chosen)
+        task = world.from_main(lambda: task_to_train(asked))
+        run_data = load_run_data(
+            arguments.data, config, task, _earlier_run(arguments), bool(arguments.resume), world
+        )
+        dataset = run_data.selected(asked)
         require(
             len(dataset.split("train")) >= hardware.processes,
             "There are more devices than training images.",
@@ -95,9 +99,8 @@ def train(data: Data | None = None, **keywords: object) -> Run:
         training_data = _with_teacher(dataset, start.settings, world)
 
         def open_run() -> Run:
-            run = resumed if arguments.resume else _create_run(arguments.out, dataset, lock)
-            if dataset.is_held_out and not run.held_out.exists():
-                save_held_out(dataset, run.held_out)
+            run = resumed if arguments.resume else _create_run(arguments, start, dataset, lock)
+            run_data.save_in(run)
             write_config(run, dataset.source, start.settings, start.from_recipe)
             mark_as_output(run.folder, "*")
             return run
@@ -127,24 +130,11 @@ def _read_config(arguments: TrainArguments, given: Mapping[str, object]) -> Conf
     return config
 
 
-def _load_dataset(arguments: TrainArguments, config: Config, task: str, world: World) -> Dataset:
-    """Load the data. A resumed run holds out the images that it began with."""
-    data = arguments.data or config.data
-    if not isinstance(data, Dataset | str | os.PathLike):
-        raise InputError("Give the data set to train on, or a run to resume.")
-    if not arguments.resume:
-        return load_dataset(data, task=task)
-
-    list_file = Run(Path(arguments.resume).expanduser()).held_out
-
-    def original_hold_out() -> HoldOut | None:
-        if list_file.exists():
-            return load_held_out(list_file)
-        return hold_out_by_name if config.format_version == 1 else None
-
-    if isinstance(data, Dataset) and data.is_held_out and data.source:
-        data = data.source
-    return load_dataset(data, task=task, hold_out=world.from_main(original_hold_out))
+def _earlier_run(arguments: TrainArguments) -> Run | None:
+    """Find the run that is resumed, or the folder of the config file, which may be a run's."""
+    if arguments.resume:
+        return Run(Path(arguments.resume).expanduser())
+    return Run(Path(arguments.config).expanduser().parent) if arguments.config else None
 
 
 def _with_teacher(dataset: Dataset, settings: TrainSettings, world: World) -> TrainingData:
@@ -162,12 +152,24 @@ def _with_teacher(dataset: Dataset, settings: TrainSettings, world: World) -> Tr
     return TrainingData(dataset, teacher, world.from_main(lambda: load_unlabelled(folder, dataset)))
 
 
-def _create_run(out: PathLike | None, dataset: Dataset, lock: ExitStack) -> Run:
-    """Make an empty run folder, and lock it."""
+def _create_run(arguments: TrainArguments, start: Start, dataset: Dataset, lock: ExitStack) -> Run:
+    """Make a run folder, or with `overwrite` clear one, and lock it."""
+    out = Path(arguments.out).expanduser() if arguments.out else None
+    if out and arguments.overwrite and Run(out).config.exists():
+        run = Run(out)
+        for weights in (start.settings.model, start.settings.teacher):
+            require(
+                not (weights and Path(weights).resolve().is_relative_to(out.resolve())),
+                f"{out}: the run needs {weights}, which overwriting would delete.",
+            )
+        lock.enter_context(locked(run))
+        remove_run(run)
+        return run
+
     # By default a run goes under the working directory, unless that lies in the user's data.
     is_in_data = Path.cwd().is_relative_to(dataset.root.resolve())
     home = dataset.root.parent if is_in_data else Path()
-    run = Run(make_run_folder(Path(out).expanduser() if out else None, home / "runs" / "train"))
+    run = Run(make_run_folder(out, home / "runs" / "train"))
     lock.enter_context(locked(run))
     require_empty(run.folder)  # again, now that no other process can be filling it
     return run

@@ -246,7 +246,7 @@ class Trainer:
             geometry = self._task.geometry_of(own)
             samples.append(AugmentedSample(pixels, own.xyxy, own.class_ids, geometry))
         record = TrainingRecord(self._state.history, self._settings.to_dict(), samples)
-        write_report(self._run.report, evaluation, str(self._run.best), record)
+        write_report(self._run.report, {str(self._run.best): evaluation}, record)
 
 
 def _make_student(

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from onelook.console import note
-from onelook.errors import InputError, require
+from onelook.errors import InputError, needs_full_install, require
 from onelook.models.spec import SCALES
 from onelook.options import PathLike
 
@@ -19,11 +19,11 @@ PUBLISHED = tuple(
 )
 NAMED_MODELS = (STARTER, *PUBLISHED)
 WEIGHT_SUFFIXES = (".safetensors", ".pt")
-EXPORT_SUFFIXES = (".onnx", ".xml")
+EXPORT_SUFFIXES = (".onnx", ".xml", ".tflite")
 
 
 def find_model(model: PathLike) -> Path:
-    """Find a weight file, an ONNX file or an OpenVINO model. A run stands for its best weights."""
+    """Find a weight file or an export. A run stands for its best weights."""
     if model == STARTER:
         return STARTER_FILE
     path = Path(os.path.expanduser(model))
@@ -46,7 +46,7 @@ def find_model(model: PathLike) -> Path:
         return best_of_run
     require(
         path.is_dir() or path.suffix.lower() in WEIGHT_SUFFIXES + EXPORT_SUFFIXES,
-        f"{model}: a model is a .safetensors, .pt or .onnx file, or an OpenVINO folder.",
+        f"{model}: a model is a .safetensors, .pt, .onnx or .tflite file, or an export's folder.",
     )
     return path
 
@@ -75,7 +75,8 @@ def _published(name: str) -> Path:
 def download(repository: str, filename: str, *, remedy: str, notice: str = "") -> Path:
     """Fetch a file from Hugging Face, unless its cache has it. A download prints `notice`."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+    with needs_full_install(f"Downloading {filename}"):
+        from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 
     constants.HF_HUB_DISABLE_TELEMETRY = True  # the variable may have been read before it was set
 

@@ -165,9 +165,15 @@ def _getitem(graph: Graph, x: Value | Sequence[object], index: Any) -> object:
         _refuse_unless(not isinstance(x[index], str), "a size that varies")
         return x[index]
     match index:
-        case (types.EllipsisType(), slice(start=start, stop=stop, step=step)) if (step or 1) > 0:
-            end = END if stop is None else stop
-            return graph.op("Slice", x, [start or 0], [end], [-1], [step or 1])
+        case (types.EllipsisType(), slice(start=start, stop=stop, step=None)):
+            return graph.op("Slice", x, [start or 0], [END if stop is None else stop], [-1])
+        case (types.EllipsisType(), slice(start=int(start), stop=None, step=int(step))) if (
+            0 <= start < step
+        ):
+            # Not every reader takes a slice with a step, so this cuts a column out of a table.
+            table = _unflatten(graph, x, -1, (-1, step))
+            column = graph.op("Slice", table, [start], [start + 1], [-1])
+            return graph.op("Reshape", column, [0] * len(_known_shape(x)))
     raise NotImplementedError(f"no ONNX translation of the index {index}")
 
 

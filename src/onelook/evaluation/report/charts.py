@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
 from onelook.evaluation.mistakes import Confusion
+from onelook.evaluation.result import Evaluation
 from onelook.structures.boxes import Array
 
 COLOURS = ("#2563eb", "#d97706", "#059669", "#db2777", "#7c3aed", "#4b5563")
@@ -50,7 +52,7 @@ class ConfusionTable(NamedTuple):
 def unit_chart(title: str, x_label: str, series: Mapping[str, Array]) -> Chart:
     """Plot values from 0 to 1 that were measured at evenly spaced x from 0 to 1."""
     lines = []
-    for (name, values), colour in zip(series.items(), COLOURS, strict=False):
+    for (name, values), colour in zip(series.items(), cycle(COLOURS)):
         lines.append(_line(name, colour, np.linspace(0, 1, len(values)), values))
     step = _tick_step(1)
     return Chart(title, x_label, lines, _x_ticks(1, step), _y_ticks(1, step))
@@ -88,6 +90,22 @@ def _tick_step(span: float) -> float:
     power = 10.0 ** math.floor(math.log10(span / MAX_INTERVALS))
     steps = [factor * power for factor in (1, 2, 5, 10)]
     return next(step for step in steps if span / step <= MAX_INTERVALS)
+
+
+def comparison_rows(evaluations: Sequence[Evaluation]) -> list[list[str]]:
+    """Lay out several models' metrics, a column for each: the totals, then each class's AP."""
+    columns = []
+    for each in evaluations:
+        totals = {"AP": each.ap, "AP50": each.ap50, "AP75": each.ap75, "precision": each.precision}
+        totals |= {"recall": each.recall, "F1": each.f1, "conf": each.conf}
+        if each.box:
+            totals["box AP"] = each.box["AP"]
+        columns.append(totals | {f"AP of {name}": ap for name, ap in each.per_class.items()})
+    titles = dict.fromkeys(title for column in columns for title in column)
+    return [
+        [title, *(f"{column[title]:.4f}" if title in column else "" for column in columns)]
+        for title in titles
+    ]
 
 
 def confusion_table(confusion: Confusion, names: Sequence[str]) -> ConfusionTable:

@@ -7,10 +7,20 @@ from typing import NamedTuple, Protocol
 import jinja2
 import numpy as np
 
+from onelook.evaluation.label_mistakes import LabelMistake
 from onelook.evaluation.report import pictures
-from onelook.evaluation.report.charts import Chart, confusion_table, epoch_chart, unit_chart
+from onelook.evaluation.report.charts import (
+    Chart,
+    comparison_rows,
+    confusion_table,
+    epoch_chart,
+    unit_chart,
+)
 from onelook.evaluation.result import Evaluation
 from onelook.io.writing import write_atomically
+from onelook.structures.boxes import Array
+
+MAX_LABEL_PICTURES = 120
 
 
 class EpochLike(Protocol):
@@ -41,29 +51,67 @@ class TrainingRecord(NamedTuple):
 
 
 def write_report(
-    path: Path, evaluation: Evaluation, model: str, training: TrainingRecord | None = None
+    path: Path, evaluations: Mapping[str, Evaluation], training: TrainingRecord | None = None
 ) -> None:
-    """Write the page to `path`, in place of any earlier one. `model` is the model's file."""
-    names = evaluation.dataset.names
-    sections: dict[str, object] = {
-        "precision_charts": _precision_charts(evaluation),
-        "matrix": confusion_table(evaluation.mistakes.confusion, names),
-        "false_negatives": pictures.worst_false_negatives(evaluation),
-        "false_positives": pictures.worst_false_positives(evaluation),
+    """Write the page on one model or several, by their files, in place of any earlier page."""
+    titles = _short_titles(list(evaluations))
+    by_title = dict(zip(titles, evaluations.values(), strict=True))
+    first = next(iter(evaluations.values()))
+    parts: dict[str, object] = {
+        "title": first.dataset.root.name,
+        "sections": [_section(title, evaluation) for title, evaluation in by_title.items()],
     }
+    if len(evaluations) > 1:
+        curves = {title: _mean_curve(evaluation) for title, evaluation in by_title.items()}
+        parts["comparison"] = comparison_rows(list(evaluations.values()))
+        parts["comparison_chart"] = unit_chart("Precision", "recall", curves)
     if training:
-        sections["training_charts"] = _training_charts(training.epochs)
-        sections["settings"] = training.settings
-        sections["augmented"] = [pictures.labelled(sample, names) for sample in training.samples]
+        names = first.dataset.names
+        parts["training_charts"] = _training_charts(training.epochs)
+        parts["settings"] = training.settings
+        parts["augmented"] = [pictures.labelled(sample, names) for sample in training.samples]
+    _write_page(path, "page.html.jinja", parts)
+
+
+def write_label_report(path: Path, title: str, mistakes: Sequence[LabelMistake]) -> None:
+    """Write a page with pictures of the likeliest mistakes in a data set's labels."""
+    shown = [pictures.label_mistake(mistake) for mistake in mistakes[:MAX_LABEL_PICTURES]]
+    _write_page(path, "labels.html.jinja", {"title": title, "shown": shown, "total": len(mistakes)})
+
+
+def _write_page(path: Path, template: str, parts: Mapping[str, object]) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("onelook.evaluation.report", "."),
         autoescape=True,  # class names and file names are the user's text
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    template = environment.get_template("page.html.jinja")
-    page = template.render(evaluation=evaluation, model=Path(model).name, **sections)
-    write_atomically(path, page)
+    write_atomically(path, environment.get_template(template).render(parts))
+
+
+def _short_titles(models: Sequence[str]) -> list[str]:
+    """Name each model by as few of its path's last parts as tell them apart. A report is shared."""
+    paths = [Path(model).parts for model in models]
+    for length in range(1, max(map(len, paths)) + 1):
+        titles = ["/".join(parts[-length:]) for parts in paths]
+        if len(set(titles)) == len(titles):
+            return titles
+    return list(models)
+
+
+def _section(title: str, evaluation: Evaluation) -> dict[str, object]:
+    return {
+        "model": title,
+        "evaluation": evaluation,
+        "precision_charts": _precision_charts(evaluation),
+        "matrix": confusion_table(evaluation.mistakes.confusion, evaluation.dataset.names),
+        "false_negatives": pictures.worst_false_negatives(evaluation),
+        "false_positives": pictures.worst_false_positives(evaluation),
+    }
+
+
+def _mean_curve(evaluation: Evaluation) -> Array:
+    return np.mean(list(evaluation.curves.values()), axis=0)
 
 
 def _precision_charts(evaluation: Evaluation) -> list[Chart]:
@@ -75,7 +123,7 @@ def _precision_charts(evaluation: Evaluation) -> list[Chart]:
         "recall": sweep.recall[::10],
         "F1": sweep.f1[::10],
     }
-    by_recall = {"mean over classes": np.mean(list(evaluation.curves.values()), axis=0)}
+    by_recall = {"mean over classes": _mean_curve(evaluation)}
     return [
         unit_chart("Choosing a score threshold", "threshold", by_threshold),
         unit_chart(f"Precision at {evaluation.task.similarity} 0.5", "recall", by_recall),

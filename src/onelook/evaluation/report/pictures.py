@@ -11,6 +11,7 @@ from PIL import Image
 
 from onelook.datasets.ground_truth import GroundTruth
 from onelook.errors import InputError
+from onelook.evaluation.label_mistakes import LabelMistake
 from onelook.evaluation.result import Evaluation
 from onelook.io.images import read_for_size
 from onelook.structures.boxes import Array
@@ -70,6 +71,30 @@ def worst_false_positives(evaluation: Evaluation) -> list[Picture]:
     images = zip(evaluation.detections, evaluation.mistakes.images, strict=True)
     totals = [found.scores[image.is_false_positive].sum() for found, image in images]
     return _gallery(evaluation, np.array(totals))
+
+
+def label_mistake(mistake: LabelMistake) -> Picture:
+    """Show the surroundings of a doubtful label, with the label and what the model sees."""
+    caption = f"{mistake.score:.2f}, {mistake.path.name}: {mistake.describe()}"
+    xyxy = np.array([mistake.xyxy, mistake.label_xyxy or mistake.xyxy])
+    try:
+        pixels, header = read_for_size(mistake.path, 2 * LONG_SIDE)
+    except InputError:
+        return Picture("", LONG_SIDE, LONG_SIDE // 2, f"{caption}. The image has gone.", [])
+
+    xyxy *= pixels.shape[1] / header.width
+    corners = xyxy.reshape(-1, 2)
+    margin = max(np.ptp(corners, axis=0).max() / 2, max(pixels.shape) / 8)
+    left, top = np.maximum(corners.min(axis=0) - margin, 0).astype(int)
+    right, bottom = (corners.max(axis=0) + margin).astype(int)
+    crop = pixels[top:bottom, left:right]
+    seen, labelled = (xyxy - (left, top, left, top))[:, None]
+    boxes = _boxes(seen, None, [mistake.name], "false-positive")
+    if mistake.label_name is not None:
+        boxes += _boxes(labelled, None, [mistake.label_name], "label")
+        if mistake.kind == "wrong class":  # the two captions would cover each other
+            boxes[0] = boxes[0]._replace(text="")
+    return Picture(_data_uri(crop), crop.shape[1], crop.shape[0], caption, boxes)
 
 
 def _gallery(evaluation: Evaluation, badness: Array) -> list[Picture]:

@@ -1,4 +1,4 @@
-"""Save predictions in an output folder, in which nothing is ever overwritten."""
+"""Save predictions in an output folder, in which nothing is overwritten unasked."""
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
@@ -10,14 +10,14 @@ from onelook.inference.outputs.pictures import PictureWriter
 from onelook.inference.outputs.tables import csv_table, json_list
 from onelook.inference.pipeline import Prediction
 from onelook.inference.sources import Source
-from onelook.io.writing import create_numbered, make_output_folder
+from onelook.io.writing import EarlierOutputs, create_numbered, make_output_folder
 from onelook.tasks import task_named
 
 
 class OutputFolder(ExitStack):
     """Saves the predictions of `sources`. Leaving it as a context finishes every file.
 
-    `kinds` are any of drawn, labels, crops, csv and coco.
+    `kinds` are any of drawn, labels, crops, csv and coco. `overwrite` replaces earlier outputs.
     """
 
     def __init__(
@@ -27,21 +27,26 @@ class OutputFolder(ExitStack):
         sources: Sequence[Source],
         class_names: Sequence[str],
         task: str = "detect",
+        overwrite: bool = False,
     ) -> None:
         super().__init__()
         make_output_folder(folder)
         self._kinds = kinds
         self._names = name_outputs(sources)
+        files = (source.location for source in sources if isinstance(source.location, Path))
+        earlier = EarlierOutputs(folder, overwrite, files)
         if "labels" in kinds:  # first, since it may refuse
-            self._labels = LabelWriter(folder, self._names, class_names)
+            self._labels = LabelWriter(folder, self._names, class_names, earlier)
         if "csv" in kinds:
+            earlier.make_room(folder / "detections.csv")
             table = create_numbered(folder / "detections.csv")
             self._add_rows = self.enter_context(csv_table(table, task_named(task).geometry_name))
         if "coco" in kinds:
+            earlier.make_room(folder / "detections.json")
             self._add_coco_results = self.enter_context(
                 json_list(create_numbered(folder / "detections.json"))
             )
-        self._pictures = PictureWriter(folder, self._names)
+        self._pictures = PictureWriter(folder, self._names, earlier)
         self.callback(self._pictures.close)
 
     @property

@@ -13,7 +13,7 @@ from onelook.inference.outputs.names import OutputName
 from onelook.inference.sources import Source
 from onelook.io import limits
 from onelook.io.reading import read_bytes, read_marker, read_text, walk_files
-from onelook.io.writing import mark_as_output, write_new
+from onelook.io.writing import EarlierOutputs, mark_as_output, write_new
 
 LABELS = Path("labels")
 CLASS_LIST = LABELS / "classes.txt"
@@ -23,16 +23,23 @@ class LabelWriter:
     """Writes below `labels/` in the output folder. What can be refused beforehand is."""
 
     def __init__(
-        self, folder: Path, names: Mapping[Source, OutputName], class_names: Sequence[str]
+        self,
+        folder: Path,
+        names: Mapping[Source, OutputName],
+        class_names: Sequence[str],
+        earlier: EarlierOutputs,
     ) -> None:
         self._folder = folder
+        self._earlier = earlier
         _refuse_shared_names(names)
         self._refuse_users_labels()
         for source, name in names.items():
-            earlier = folder / LABELS / name.key
+            frames = folder / LABELS / name.key
+            if source.kind != "image":
+                earlier.make_room(frames)
             require(
-                source.kind != "stream" or not earlier.exists(),
-                f"{earlier} holds the labels of an earlier run. Choose another folder.",
+                source.kind != "stream" or not frames.exists(),
+                f"{frames} holds the labels of an earlier run. Choose another folder.",
             )
         self._write_class_list(class_names)
 
@@ -40,12 +47,13 @@ class LabelWriter:
         """Write `labels/<stem>.txt`. The same text from an earlier run is left as it is."""
         relative = LABELS / f"{stem}.txt"
         path = self._folder / relative
+        self._earlier.make_room(path)
         if not os.path.lexists(path):
             mark_as_output(self._folder, relative)
             write_new(path, text.encode())
         elif read_bytes(path, limits.LABEL_FILE_BYTES) != text.encode():
             raise InputError(
-                f"{path} exists already, with other boxes. Remove it, or choose another folder."
+                f"{path} exists already, with other boxes. Choose another folder, or --overwrite."
             )
 
     def _refuse_users_labels(self) -> None:

@@ -17,6 +17,7 @@ from onelook.inference.outputs.names import OutputName
 from onelook.inference.pipeline import Prediction
 from onelook.inference.sources import Source
 from onelook.io.writing import (
+    EarlierOutputs,
     create_numbered,
     mark_as_output,
     numbered_names,
@@ -37,10 +38,13 @@ MAX_CLASS_NAME = 60  # characters in a crop's file name
 class PictureWriter:
     """Draws, encodes and writes in threads, a little behind the detector."""
 
-    def __init__(self, folder: Path, names: Mapping[Source, OutputName]) -> None:
+    def __init__(
+        self, folder: Path, names: Mapping[Source, OutputName], earlier: EarlierOutputs
+    ) -> None:
         self.renamed: set[Path] = set()  # the names that were taken
         self._folder = folder
         self._names = names
+        self._earlier = earlier
         # A numbered name must not be one that points at another source.
         self._reserved = {folder / _drawn_name(source, name) for source, name in names.items()}
         self._reserved |= {folder / "crops" / name.key for name in names.values()}
@@ -84,6 +88,7 @@ class PictureWriter:
     def _write_drawing(self, name: Path, found: Detections) -> None:
         name, content = _encode(found.draw(), name)
         wanted = self._folder / name
+        self._earlier.make_room(wanted)
         self._note_name(wanted, create_numbered(wanted, content, self._reserved))
 
     def _write_crops(self, stem: Path, found: Detections) -> None:
@@ -98,6 +103,7 @@ class PictureWriter:
             write_new(path, content)
 
     def _create_folder(self, wanted: Path) -> Path:
+        self._earlier.make_room(wanted)
         wanted.parent.mkdir(parents=True, exist_ok=True)
         for folder in numbered_names(wanted, self._reserved):
             with suppress(FileExistsError):
@@ -118,6 +124,7 @@ class PictureWriter:
             self._is_recording = origin.kind == "live"
             original = None if self._is_recording else Video(source.location, source.label)
             wanted = self._folder / _drawn_name(source, self._names[source])
+            self._earlier.make_room(wanted)
             path = create_numbered(wanted, reserved=self._reserved)
             self._note_name(wanted, path)
             size = (found.width, found.height)

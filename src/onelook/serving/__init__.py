@@ -1,0 +1,1 @@
+"""A detector behind HTTP: the API, its documentation, and a page to try it on."""
