@@ -1,13 +1,15 @@
-"""What this computer offers: cores and memory."""
+"""What this computer offers: cores, memory and a GPU."""
 
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+CGROUP = Path("/sys/fs/cgroup")
 HEAP_BLOCK_BYTES = 30 << 20  # glibc never takes a block of over 32 MiB from a growing heap
 MAX_RESERVE_BYTES = 4 << 30
 
@@ -19,8 +21,11 @@ def cores() -> int:
         count = len(os.sched_getaffinity(0))
     else:
         count = os.cpu_count() or 1
-    match _cgroup_numbers("cpu.max"):
-        case [quota, period]:
+    in_version_1 = _cgroup_numbers("cpu/cpu.cfs_quota_us") + _cgroup_numbers(
+        "cpu/cpu.cfs_period_us"
+    )
+    match _cgroup_numbers("cpu.max") or in_version_1:
+        case [quota, period] if quota > 0:
             return max(1, min(count, quota // period))
         case _:
             return count
@@ -30,12 +35,22 @@ def memory() -> int:
     """Return the bytes of main memory, or the container's limit."""
     import psutil
 
-    return min([psutil.virtual_memory().total, *_cgroup_numbers("memory.max")])
+    limits = _cgroup_numbers("memory.max") + _cgroup_numbers("memory/memory.limit_in_bytes")
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def has_nvidia_gpu() -> bool:
+    """Ask the driver. That is far quicker than importing PyTorch, which may lack CUDA."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return bool(driver.cuInit(0) == 0)  # it fails if no GPU is visible
 
 
 def _cgroup_numbers(name: str) -> list[int]:
     with suppress(OSError, ValueError):  # not Linux, or no limit
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
+        return [int(word) for word in (CGROUP / name).read_text().split()]
     return []
 
 

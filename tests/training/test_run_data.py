@@ -9,6 +9,7 @@ from helpers import assert_same_run, stop_after, train_tiny
 
 import onelook
 from onelook.datasets.editing import take_fraction
+from onelook.datasets.shapes import write_shapes
 from onelook.training.snapshot import load_snapshot, save_snapshot
 
 
@@ -71,3 +72,12 @@ def test_a_snapshot_holds_every_label(shared, name, tmp_path):
     again = load_snapshot(tmp_path / "dataset.json", dataset.source)
     assert (again.root, again.skeleton) == (dataset.root, dataset.skeleton)
     assert repr(again.split("all")[::3]) == repr(dataset.split("all")[::3])
+
+
+def test_several_processes_train_masks_on_a_filtered_data_set(tmp_path, capfd):
+    dataset = onelook.load_dataset(write_shapes(tmp_path / "data", 12, 2, size=96, task="segment"))
+    del dataset.splits["train"][7:]
+    options = {"task": "segment", "device": "cpu,cpu", "cuda_graph": True, "epochs": 1}
+    run = train_tiny(dataset, tmp_path / "run", **options)
+    assert "Training on 7 images" in capfd.readouterr().err
+    assert run.history[0].extra_losses["mask_loss"] > 0

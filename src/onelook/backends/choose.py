@@ -1,7 +1,5 @@
 """Open a model in the fastest backend for this machine, or in the one that the user names."""
 
-import ctypes
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -10,6 +8,7 @@ from onelook.backends.onnxruntime import OnnxRuntimeSession
 from onelook.backends.openvino import OpenVinoSession
 from onelook.backends.protocol import Backend, GraphSource, Session
 from onelook.errors import needs_full_install, require
+from onelook.machine import has_nvidia_gpu
 from onelook.weights.hub import WEIGHT_SUFFIXES
 
 CPU_ENGINES = ("openvino", "onnxruntime")
@@ -83,25 +82,24 @@ def _open_in_pytorch(path: Path, device_name: str, engine: str, full_precision: 
     import torch
 
     from onelook.backends.cuda import CudaBackend
-    from onelook.backends.devices import pick_device
+    from onelook.backends.devices import pick_device, prediction_dtype
     from onelook.backends.pytorch import TorchBackend
     from onelook.weights.files import load_model
 
     device = pick_device(device_name)
-    is_cuda = device.type == "cuda"
-    dtype = torch.float16 if is_cuda and not full_precision else torch.float32
+    dtype = torch.float32 if full_precision else prediction_dtype(device)
     if engine == "torch":
         return TorchBackend(load_model(path), device, dtype)
-    require(is_cuda, f"The {engine} engine needs an NVIDIA GPU. Leave the engine at auto.")
+    require(
+        device.type == "cuda", f"The {engine} engine needs an NVIDIA GPU. Leave the engine at auto."
+    )
     return CudaBackend(load_model(path), device, dtype, triton=engine == "triton")
 
 
 def _has_cuda() -> bool:
-    """Look for an NVIDIA GPU. PyTorch is slow to import, so it is asked only if a driver exists."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
+    """Look for a usable NVIDIA GPU. PyTorch is slow to import, so it is asked last."""
+    if not (has_nvidia_gpu() and find_spec("torch")):
         return False
-    import torch
+    from onelook.backends.devices import can_use_cuda
 
-    return torch.cuda.is_available()
+    return can_use_cuda()

@@ -1,15 +1,12 @@
 """The PyTorch backend as a CUDA graph: scaling, network and decoding in a single launch."""
 
-import threading
-
 import torch
+from torch import Tensor
 
 from onelook.backends.cuda_graph import CudaGraph
-from onelook.backends.pytorch import TorchBackend, select_candidates
+from onelook.backends.pytorch import AllAnchors, TorchBackend
 from onelook.errors import needs_extra
 from onelook.models.yolov8 import YOLOv8
-from onelook.structures.boxes import Array
-from onelook.structures.candidates import Candidates
 
 MAX_GRAPHS = 16  # one for each input shape
 
@@ -25,9 +22,6 @@ class CudaBackend(TorchBackend):
                 from onelook.backends.kernels.fusion import fuse_for_prediction
             fuse_for_prediction(self._model)
         self._graph = CudaGraph(self.predict_all, device, max_graphs=MAX_GRAPHS)
-        self._lock = threading.Lock()  # a graph has one set of inputs and outputs
 
-    @torch.inference_mode()
-    def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
-        with self._lock:
-            return select_candidates(self._graph(torch.from_numpy(images)), conf)
+    def _run(self, images: Tensor) -> AllAnchors:
+        return self._graph(images)  # the device's one thread reads the outputs before the next call

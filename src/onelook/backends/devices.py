@@ -1,10 +1,18 @@
-"""Which device runs PyTorch, and in what precision."""
+"""Which device runs PyTorch, in what precision and layout, and on which thread."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import torch
 
+from onelook.console import note
 from onelook.errors import InputError, require
+from onelook.machine import has_nvidia_gpu
+
+INSTALL_HINT = "https://pytorch.org/get-started has the command for a build that fits your GPU."
+# Turing cards without tensor cores. Their float16 convolutions are known to give NaN.
+BAD_AT_FLOAT16 = re.compile(r"GTX 16\d\d|\bMX[45]50|\bT(400|500|550|600|1000|1200|2000)\b")
 
 
 def pick_device(name: str) -> torch.device:
@@ -23,26 +31,77 @@ def pick_device(name: str) -> torch.device:
         raise InputError(f"There is no device '{name}'. Use cpu, cuda, mps or a number.")
     index = int(match["index"] or 0)
     count = torch.cuda.device_count()
-    require(
-        index < count,
-        f"There is no CUDA device {index}: PyTorch finds {count}. Use the device cpu.",
-    )
+    if index >= count and (count or not has_nvidia_gpu()):
+        raise InputError(
+            f"There is no CUDA device {index}: PyTorch finds {count}. Use the device cpu."
+        )
+    fault = _cuda_fault(index)
+    require(not fault, f"{fault} {INSTALL_HINT}")
     return torch.device("cuda", index)
 
 
+def can_use_cuda() -> bool:
+    """Tell whether PyTorch works on the first GPU. If there is one and it does not, say why."""
+    if not (torch.cuda.is_available() or has_nvidia_gpu()):
+        return False
+    fault = _cuda_fault(0)
+    if fault:
+        note(f"The CPU is used. {fault} {INSTALL_HINT}")
+    return not fault
+
+
 def _fastest_device() -> str:
-    if torch.cuda.is_available():
+    if can_use_cuda():
         return "cuda"
     if torch.backends.mps.is_available():
         return "mps"
     return "cpu"
 
 
+def _cuda_fault(index: int) -> str | None:
+    """Try a kernel. `is_available` is also true for a card that this build has no kernels for."""
+    if not torch.backends.cuda.is_built():
+        return "There is an NVIDIA GPU, but this PyTorch was built for CPUs only."
+    try:
+        torch.ones(1, device=torch.device("cuda", index)).add_(1).item()
+    except RuntimeError as error:
+        if "forked subprocess" in str(error):
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"PyTorch {torch.__version__} cannot run on GPU {index} ({cause})."
+    return None
+
+
 def training_dtype(device: torch.device) -> torch.dtype:
     """Choose half precision where the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
-        return torch.bfloat16 if has_bfloat16 else torch.float16
+        return torch.bfloat16 if has_bfloat16 else prediction_dtype(device)
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
+
+
+def prediction_dtype(device: torch.device) -> torch.dtype:
+    """Choose float16 on a GPU that has tensor cores for it."""
+    if device.type != "cuda" or torch.cuda.get_device_capability(device) < (7, 0):
+        return torch.float32
+    is_bad = BAD_AT_FLOAT16.search(torch.cuda.get_device_name(device))
+    return torch.float32 if is_bad else torch.float16
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is the faster layout, but on Apple GPUs it has given wrong gradients."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+@cache
+def device_thread(device: torch.device) -> ThreadPoolExecutor:
+    """Return the one thread that runs predictions on a GPU, for as long as the process lives.
+
+    Apple's backend crashes if two threads use it at once. cuDNN keeps its tuned kernels for each
+    thread, and would tune again in every new one.
+    """
+    if device.type == "cuda":
+        return ThreadPoolExecutor(1, initializer=torch.cuda.set_device, initargs=(device,))
+    return ThreadPoolExecutor(1)

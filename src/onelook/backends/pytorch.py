@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from onelook.backends.devices import device_thread, memory_format
 from onelook.models.head import HeadOutput
 from onelook.models.spec import Metadata
 from onelook.models.yolov8 import YOLOv8
@@ -37,11 +38,19 @@ class TorchBackend:
         self._task = task_of(model.spec)
         self._device = device
         self._dtype = dtype
-        self._model = model.fused().to(device, dtype).to(memory_format=torch.channels_last)
+        self._model = model.fused().to(device, dtype).to(memory_format=memory_format(device))
+
+    def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
+        if self._device.type == "cpu":
+            return self._find_candidates(images, conf)
+        return device_thread(self._device).submit(self._find_candidates, images, conf).result()
 
     @torch.inference_mode()
-    def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
-        return select_candidates(self.predict_all(torch.from_numpy(images).to(self._device)), conf)
+    def _find_candidates(self, images: Array, conf: float) -> list[Candidates]:
+        return select_candidates(self._run(torch.from_numpy(images)), conf)
+
+    def _run(self, images: Tensor) -> AllAnchors:
+        return self.predict_all(images.to(self._device))
 
     def predict_all(self, images: Tensor) -> AllAnchors:
         """Predict and decode every anchor of (B, H, W, 3) uint8 images.
@@ -49,7 +58,8 @@ class TorchBackend:
         Shapes are static and nothing is read back to the host, so a CUDA graph can capture this.
         """
         scaled = images.permute(0, 3, 1, 2) / 255
-        return decode_all(self._model(scaled.to(self._dtype)), self._task)
+        scaled = scaled.to(self._dtype).contiguous(memory_format=memory_format(self._device))
+        return decode_all(self._model(scaled), self._task)
 
 
 def decode_all(output: HeadOutput, task: Task) -> AllAnchors:

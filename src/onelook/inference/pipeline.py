@@ -3,7 +3,7 @@
 Prediction and evaluation both go through here.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
@@ -23,6 +23,7 @@ from onelook.structures.letterbox import Letterbox
 from onelook.tasks import Task
 
 MAX_READERS = 16  # threads that decode and resize
+WINDOW_BATCHES = 8  # an image waits for others of its shape while this many batches' worth pass
 
 # The frames of one input. They are read when they are iterated, which a worker thread can do.
 # An input that cannot be read gives its error, and so keeps its place in the order.
@@ -44,6 +45,9 @@ class NetworkInput(NamedTuple):
     letterbox: Letterbox
     picture: Picture
     origin: Origin
+
+
+Batch = dict[int, NetworkInput | InputError]  # by position in the input
 
 
 @dataclass(frozen=True)
@@ -102,15 +106,17 @@ class Pipeline:
         def prepare(frames: Frames) -> Iterator[NetworkInput | InputError]:
             return _read_ahead(map(letterbox, frames))
 
-        def predict(batch: list[NetworkInput] | InputError) -> Sequence[Prediction | InputError]:
-            if isinstance(batch, InputError):
-                return [batch]
-            return self._predict_batch(batch, bulk=True)
+        def predict(batch: Batch) -> dict[int, Prediction | InputError]:
+            images = [image for image in batch.values() if isinstance(image, NetworkInput)]
+            predictions = iter(self._predict_batch(images, bulk=True) if images else ())
+            return {
+                position: image if isinstance(image, InputError) else next(predictions)
+                for position, image in batch.items()
+            }
 
         images = chain.from_iterable(ordered_map(prepare, inputs, min(cores(), MAX_READERS)))
         batches = _batches(images, self.backend.batch)
-        for predictions in ordered_map(predict, batches, self.backend.workers):
-            yield from predictions
+        return _in_order(ordered_map(predict, batches, self.backend.workers))
 
     def _predict_tiled(self, frame: Frame, tile: int) -> Prediction:
         windows = plan_tiles(*frame.size, tile)
@@ -137,21 +143,29 @@ def _read_ahead(frames: Iterable[Item]) -> Iterator[Item]:
     return chain(list(islice(remaining, 2)), remaining)
 
 
-def _batches(
-    images: Iterable[NetworkInput | InputError], size: int
-) -> Iterator[list[NetworkInput] | InputError]:
-    """Group neighbouring images of one shape. Padding to another's shape would change a result."""
-    batch: list[NetworkInput] = []
-    for image in images:
-        if batch and (isinstance(image, InputError) or image.pixels.shape != batch[0].pixels.shape):
-            yield batch
-            batch = []
+def _batches(images: Iterable[NetworkInput | InputError], size: int) -> Iterator[Batch]:
+    """Group images by shape, within a window. Padding to another shape would change a result."""
+    waiting: dict[tuple[int, ...], Batch] = {}  # by shape; the one that has waited longest is first
+    for position, image in enumerate(images):
         if isinstance(image, InputError):
-            yield image
-            continue
-        batch.append(image)
-        if len(batch) == size:
-            yield batch
-            batch = []
-    if batch:
-        yield batch
+            yield {position: image}
+        else:
+            shape = image.pixels.shape
+            waiting.setdefault(shape, {})[position] = image
+            if len(waiting[shape]) == size:
+                yield waiting.pop(shape)
+        oldest = next(iter(waiting), None)
+        if oldest and position - min(waiting[oldest]) >= WINDOW_BATCHES * size:
+            yield waiting.pop(oldest)
+    yield from waiting.values()
+
+
+def _in_order(groups: Iterable[Mapping[int, Item]]) -> Iterator[Item]:
+    """Yield items by their positions, from 0 up, each as soon as those before it have come."""
+    early: dict[int, Item] = {}
+    position = 0
+    for group in groups:
+        early |= group
+        while position in early:
+            yield early.pop(position)
+            position += 1

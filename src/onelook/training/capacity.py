@@ -6,6 +6,7 @@ import time
 import torch
 from torch import Tensor, nn
 
+from onelook.backends.devices import memory_format
 from onelook.machine import memory
 from onelook.models.yolov8 import YOLOv8
 from onelook.tasks import task_of
@@ -59,10 +60,10 @@ def images_per_second(
     model: YOLOv8, imgsz: int, dtype: torch.dtype, device: torch.device, batch_size: int
 ) -> float:
     """Estimate the speed of training, from a few passes through a copy of the model."""
-    probe = copy.deepcopy(model).train().to(device, dtype).to(memory_format=torch.channels_last)
-    images = torch.zeros(batch_size, imgsz, imgsz, 3, dtype=dtype, device=device).permute(
-        0, 3, 1, 2
-    )
+    layout = memory_format(device)
+    probe = copy.deepcopy(model).train().to(device, dtype).to(memory_format=layout)
+    images = torch.zeros(batch_size, 3, imgsz, imgsz, dtype=dtype, device=device)
+    images = images.contiguous(memory_format=layout)
     seconds = []
     for _ in range(3):  # the first pass pays for setting up
         start = time.perf_counter()

@@ -101,7 +101,9 @@ def make_loader(
         samplers.append(Sampler(pool, table, batch_size, steps, seed))
 
     min_imgsz = settings.min_imgsz or spec.imgsz
-    return Loader(samplers, task, spec, steps, min_imgsz, settings.seed)
+    # Ranks must capture and replay their CUDA graphs at the same steps, so their shapes must agree.
+    agree_on_count = world.largest if settings.cuda_graph else int
+    return Loader(samplers, task, spec, steps, min_imgsz, settings.seed, agree_on_count)
 
 
 def _run_teacher(cache: FeatureCache, samples: Sequence[Sample], world: World) -> None:

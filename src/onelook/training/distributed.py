@@ -17,6 +17,8 @@ from onelook.backends.devices import pick_device
 from onelook.errors import InputError, require
 from onelook.machine import cores
 
+TIMEOUT = timedelta(hours=6)  # it has to cover a validation; torchrun notices a dead process
+
 Value = TypeVar("Value")
 
 
@@ -29,6 +31,7 @@ class World:
     size: int = 1
     local_size: int = 1  # the processes on this machine
     launcher_pid: int = 0
+    host_group: distributed.ProcessGroup | None = None  # talks without waiting for a GPU
 
     @property
     def is_main(self) -> bool:
@@ -60,6 +63,14 @@ class World:
             distributed.all_reduce(tensor)
         return tensor
 
+    def largest(self, number: int) -> int:
+        """Return the largest of all processes' numbers."""
+        if self.size == 1:
+            return number
+        value = torch.tensor(number)
+        distributed.all_reduce(value, distributed.ReduceOp.MAX, self.host_group)
+        return int(value)
+
     def wrap(self, model: nn.Module) -> nn.Module:
         """Average the model's gradients over all processes. Batch norm follows the main one."""
         return model if self.size == 1 else nn.parallel.DistributedDataParallel(model)
@@ -89,14 +100,15 @@ def join_world(device_names: list[str]) -> Iterator[World]:
             device = pick_device(str(local_rank))
         torch.cuda.set_device(device)
     use_nccl = device.type == "cuda" and distributed.is_nccl_available()  # Windows has no NCCL
-    # The timeout has to cover a validation. A dead process is noticed at once, by torchrun.
-    distributed.init_process_group("nccl" if use_nccl else "gloo", timeout=timedelta(hours=6))
+    distributed.init_process_group("nccl" if use_nccl else "gloo", timeout=TIMEOUT)
+    host_group = distributed.new_group(backend="gloo", timeout=TIMEOUT) if use_nccl else None
     world = World(
         device,
         rank=distributed.get_rank(),
         size=distributed.get_world_size(),
         local_size=int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
         launcher_pid=os.getppid(),
+        host_group=cast(distributed.ProcessGroup | None, host_group),
     )
     try:
         yield world

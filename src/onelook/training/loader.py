@@ -1,7 +1,7 @@
 """The batches of an epoch. Each is a function of (seed, rank, epoch, step), and of nothing else."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +108,7 @@ class Loader:
     """Plans batches on the host, and renders them on the device.
 
     The first sampler is for the labelled images. A second is for unlabelled ones.
+    `agree_on_count` turns a batch's number of objects into the one that it is padded for.
     """
 
     def __init__(
@@ -118,7 +119,9 @@ class Loader:
         steps: int,
         min_imgsz: int,
         seed: int,
+        agree_on_count: Callable[[int], int] = int,
     ) -> None:
+        self._agree_on_count = agree_on_count
         self.steps = steps  # in an epoch
         self._samplers = samplers
         self._task = task
@@ -132,7 +135,8 @@ class Loader:
         rng = np.random.default_rng([self._seed, epoch, 1])
         for (plan, labels), *unlabelled in zip(*streams, strict=True):
             plans = [plan, *(plan for plan, _ in unlabelled)]
-            yield Batch(plans, self._task.make_targets(labels, bucket(len(labels.xyxy)), rng))
+            length = bucket(self._agree_on_count(len(labels.xyxy)))
+            yield Batch(plans, self._task.make_targets(labels, length, rng))
 
     def render_images(self, batch: Batch) -> Tensor:
         """Return (B, 3, size, size) in 0..1, and below them as many unlabelled images, if any."""

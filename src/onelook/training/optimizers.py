@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from onelook.training.flat_state import FlatState
+from onelook.training.flat_state import ONE_NUMBER, FlatState
 from onelook.training.schedule import Rates
 
 MAX_GRADIENT_NORM = 10.0
@@ -26,6 +26,7 @@ class Muon:
             "variance": torch.zeros_like(flat.weights[flat.not_hidden]),
             "steps": flat.weights.new_zeros(()),
         }
+        self.layouts = {"momentum": flat.layout, "variance": flat.adam_layout, "steps": ONE_NUMBER}
 
     def step(self, gradient: Tensor, rates: Rates) -> None:
         gradient = clip_norm(gradient)
@@ -78,6 +79,7 @@ class Sgd:
             "momentum": torch.zeros_like(flat.weights),
             "sum": torch.zeros_like(flat.weights),
         }
+        self.layouts = dict.fromkeys(self.state, flat.layout)
 
     def step(self, gradient: Tensor, rates: Rates) -> None:
         flat = self._flat

@@ -118,12 +118,12 @@ class ImagePool:
         self.slot_of[image] = slot
         height, width = decoded.pixels.shape[1:]
         self.pixels[:, slot] = GREY
-        self.pixels[:, slot, 1 : 1 + height, 1 : 1 + width] = decoded.pixels
+        _upload(decoded.pixels, self.pixels[:, slot, 1 : 1 + height, 1 : 1 + width])
         if decoded.features is not None:
             rows, columns = decoded.features.shape[:2]
-            self.features.values[slot, :rows, :columns] = decoded.features
-            self.features.map_sizes[slot] = torch.tensor([columns, rows])
-            self.features.image_sizes[slot] = torch.tensor([width, height])
+            _upload(decoded.features, self.features.values[slot, :rows, :columns])
+            _upload(torch.tensor([columns, rows]), self.features.map_sizes[slot])
+            _upload(torch.tensor([width, height]), self.features.image_sizes[slot])
 
     def _decode(self, sample: Sample) -> Decoded:
         pixels, header = read_for_size(sample.path, self._imgsz)
@@ -134,3 +134,11 @@ class ImagePool:
         pixels = resize(pixels, fitted_size(sample.width, sample.height, self._imgsz))
         planes = torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
         return Decoded(planes, self._teacher.read(sample.path) if self._teacher else None)
+
+
+def _upload(values: Tensor, destination: Tensor) -> None:
+    """Copy from the host. From pinned memory, that does not wait for a GPU's earlier work."""
+    if destination.is_cuda:
+        destination.copy_(values.to(destination.dtype).pin_memory(), non_blocking=True)
+    else:
+        destination.copy_(values)

@@ -58,7 +58,7 @@ def _batch_size(recipe: str, epochs: float, job: Job) -> int:
     if recipe == "auto":
         images_seen = job.train_images * epochs
         power_of_two = 2 ** round(math.log2(math.sqrt(images_seen) / 12))
-        batch = min(max(power_of_two, 8), 64)
+        batch = min(max(power_of_two, 8), 64 * job.devices)
     per_device = min(batch, job.train_images) // job.devices
     return max(1, min(per_device, job.largest_batch)) * job.devices
 

@@ -5,18 +5,19 @@ therefore replay it as one CUDA graph.
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from onelook.backends.devices import memory_format
 from onelook.losses.distillation import Adapter, distillation_loss
 from onelook.models.head import HeadOutput
 from onelook.models.yolov8 import YOLOv8
 from onelook.tasks import Task
-from onelook.training.flat_state import FlatState
+from onelook.training.flat_state import ONE_NUMBER, FlatState, Layout
 from onelook.training.loader import Batch, Loader
 from onelook.training.optimizers import Muon, Sgd
 from onelook.training.schedule import Rates
@@ -88,7 +89,7 @@ class TrainStep:
         statistics_before = self._flat.statistics.clone()
 
         images = self._loader.render_images(batch)
-        images = images.to(self._dtype, memory_format=torch.channels_last)
+        images = images.to(self._dtype, memory_format=memory_format(images.device))
         with self._autocast(images.device):
             output = self.forward(images, batch.num_labelled)
 
@@ -135,15 +136,27 @@ class TrainStep:
         statistics.copy_(torch.where(is_finite & statistics.isfinite(), statistics, before))
 
     def is_finite(self) -> bool:
-        return all(bool(tensor.isfinite().all()) for tensor in self.state().values())
+        return all(bool(tensor.isfinite().all()) for tensor, _ in self._flat_tensors().values())
 
     def state(self) -> dict[str, Tensor]:
-        """Return all that changes from step to step. Copying into these restores a run."""
+        """Return all that changes from step to step, in the form in which it is saved."""
+        return {name: layout.pack(flat) for name, (flat, layout) in self._flat_tensors().items()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        for name, (flat, layout) in self._flat_tensors().items():
+            layout.unpack(state[name], into=flat)
+
+    def _flat_tensors(self) -> dict[str, tuple[Tensor, Layout]]:
+        flat = self._flat
+        optimizer = self._optimizer
         return {
-            "weights": self._flat.weights,
-            "statistics": self._flat.statistics,
-            "average.weights": self._ema_flat.weights,
-            "average.statistics": self._ema_flat.statistics,
-            "loss_scale": self._loss_scale,
-            **{f"optimiser.{name}": tensor for name, tensor in self._optimizer.state.items()},
+            "weights": (flat.weights, flat.layout),
+            "statistics": (flat.statistics, flat.statistics_layout),
+            "average.weights": (self._ema_flat.weights, flat.layout),
+            "average.statistics": (self._ema_flat.statistics, flat.statistics_layout),
+            "loss_scale": (self._loss_scale, ONE_NUMBER),
+            **{
+                f"optimiser.{name}": (tensor, optimizer.layouts[name])
+                for name, tensor in optimizer.state.items()
+            },
         }

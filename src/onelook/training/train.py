@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
@@ -224,7 +224,9 @@ def _torch_set_for_training(world: World) -> Iterator[None]:
         torch.set_num_threads(world.threads)
     torch.backends.cudnn.benchmark = True  # there are few shapes, so the search soon pays
     try:
-        yield
+        # Triton and CUDA graphs launch on the current device, whichever holds the tensors.
+        with torch.cuda.device(world.device) if world.device.type == "cuda" else nullcontext():
+            yield
     finally:
         torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = benchmark

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from onelook.backends.cuda_graph import CudaGraph
-from onelook.backends.devices import training_dtype
+from onelook.backends.devices import prediction_dtype, training_dtype
 from onelook.backends.pytorch import TorchBackend
 from onelook.console import note
 from onelook.errors import needs_extra, require
@@ -78,8 +78,7 @@ class Trainer:
             f"{self._run.config}: its settings no longer fit the saved state. "
             "Undo the edits, or start a new run.",
         )
-        for name, tensor in own.items():
-            tensor.copy_(checkpoint.tensors[name])
+        self._step.restore(checkpoint.tensors)
         self._state = self._world.from_main(lambda: self._with_current_ap(checkpoint.state))
         self._start_time = time.monotonic() - self._state.seconds
 
@@ -202,7 +201,11 @@ class Trainer:
 
     def _validate(self, model: YOLOv8) -> Evaluation:
         device = self._world.device
-        dtype = torch.float16 if device.type == "cuda" and self._settings.amp else self._dtype
+        dtype = (
+            prediction_dtype(device)
+            if device.type == "cuda" and self._settings.amp
+            else self._dtype
+        )
         evaluation = Detector(TorchBackend(model, device, dtype)).evaluate(self._dataset)
         if not self._has_validated:  # later epochs would repeat these, with other numbers
             for remark in evaluation.notes:
