@@ -36,6 +36,10 @@ def pages_with_examples():
 @pytest.mark.parametrize("page", pages_with_examples())
 def test_examples_run(page, shapes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for variable in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(variable, str(tmp_path))
     import_onnxruntime()  # with its telemetry off, before an example imports it
     shutil.copytree(shapes, "my-data")
     shutil.copytree(shapes / "images/val", "photos")

@@ -61,8 +61,9 @@ def _save_pictures(
 
 
 def _mistakes_as_text(mistakes: "list[LabelMistake]") -> str:
+    likely = sum(mistake.score > 0.5 for mistake in mistakes)
     lines = [
-        f"The model doubts {len(mistakes)} labels. --out shows pictures, and --json lists all."
+        f"The model finds {likely} likely mistakes. --out shows pictures, and --json lists all."
     ]
     for mistake in mistakes[:MAX_PRINTED_MISTAKES]:
         x, y = mistake.xyxy[:2]

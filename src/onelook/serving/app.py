@@ -52,7 +52,7 @@ def make_app(detector: Detector, settings: ServerSettings) -> FastAPI:
         iou: Annotated[float | None, Query(ge=0, le=1, description="threshold of NMS")] = None,
         classes: Annotated[list[str] | None, Query(description="names; repeat for more")] = None,
     ) -> Response:
-        """Find the objects in one image. The answer is what `onelook predict --json` prints."""
+        """Find the objects in one image. The answer is what predict --json prints."""
 
         def find_objects() -> str:
             found = detector.predict(image.file.read(), conf=conf, iou=iou, classes=classes)

@@ -76,7 +76,7 @@ def write_report(
 def write_label_report(path: Path, title: str, mistakes: Sequence[LabelMistake]) -> None:
     """Write a page with pictures of the likeliest mistakes in a data set's labels."""
     shown = [pictures.label_mistake(mistake) for mistake in mistakes[:MAX_LABEL_PICTURES]]
-    _write_page(path, "labels.html.jinja", {"title": title, "shown": shown, "total": len(mistakes)})
+    _write_page(path, "labels.html.jinja", {"title": title, "shown": shown})
 
 
 def _write_page(path: Path, template: str, parts: Mapping[str, object]) -> None:
