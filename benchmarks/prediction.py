@@ -1,6 +1,6 @@
 """Prediction on the CPU, ours beside the peer's, at imgsz 640.
 
-python benchmarks/prediction.py [--models n3 n80 s3 s80] [--parts frame int8 commands exchange]
+python benchmarks/prediction.py [--models n3 n80 s3 s80] [--parts frame int8 commands jobs exchange]
 python benchmarks/prediction.py --models segment pose obb
 
 n3 is the reference checkpoint. The others are networks of that scale and class count with random weights,
@@ -24,7 +24,7 @@ import onelook
 
 BCCD = onelook.load_dataset(SHARED / "datasets/bccd")
 OTHER_HEADS = {"segment": "potholes-n-seg", "pose": "cattle-n-pose", "obb": "ssdd-n-obb"}
-OBJECTS = 20  # in the frame for the other heads
+OBJECTS = 13  # in the frame for the other heads
 
 MAKE_MODEL = """
 import sys, numpy, torch
@@ -179,14 +179,14 @@ def frames(name: str, weights: Path, int8: bool) -> None:
 
 
 def other_head(task: str) -> None:
-    """A frame of six val images, at the threshold that leaves OBJECTS objects."""
+    """A frame of sixteen val images, at the threshold that leaves OBJECTS objects."""
     weights = shutil.copy(SHARED / f"reference/{OTHER_HEADS[task]}.pt", SCRATCH)
     dataset = onelook.load_dataset(SHARED / "datasets" / OTHER_HEADS[task].split("-")[0])
-    images = [Image.open(sample.path).convert("RGB") for sample in dataset.splits["val"][::7][:6]]
-    tiles = [np.asarray(image.resize((427, 360))) for image in images]
-    pixels = np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])])[:, :1280].copy()
+    images = [Image.open(sample.path).convert("RGB") for sample in dataset.splits["val"][::3][:16]]
+    tiles = [np.asarray(image.resize((320, 180))) for image in images]
+    pixels = np.vstack([np.hstack(tiles[start : start + 4]) for start in range(0, 16, 4)])
     np.save(frame := fresh("frame").with_suffix(".npy"), pixels)
-    scores = onelook.Detector(weights, imgsz=640, conf=1e-4).predict(pixels).scores
+    scores = onelook.Detector(weights, imgsz=640, conf=1e-6).predict(pixels).scores
     options = {"device": "cpu", "task": task, "conf": float(scores[OBJECTS])}
 
     shape = [384, 640]
@@ -258,6 +258,40 @@ def commands(name: str, weights: Path) -> None:
     compare(name, "val on BCCD, with plots or report, s", peer.seconds, own.seconds)
 
 
+def jobs(name: str, weights: Path) -> None:
+    """Whole commands for the jobs around a model that both sides have."""
+    clip = SHARED / "videos/car-detection.mp4"
+    common = {"model": weights, "imgsz": 640, "device": "cpu"}
+    ours("predict", clip, stride=100, **common)  # fills the cache
+    peer = yolo("track", source=clip, vid_stride=3, save=False, **common)
+    own = ours("predict", clip, "--track", stride=3, **common)
+    compare(name, "tracking every third frame of a video, s", peer.seconds, own.seconds)
+
+    peer = yolo(
+        "predict",
+        source=clip,
+        vid_stride=5,
+        save_txt=True,
+        save_frames=True,
+        project=fresh("set"),
+        **common,
+    )
+    own = ours("label", clip, stride=5, out=fresh("set"), **common)
+    compare(name, "labels and pictures for every fifth frame, s", peer.seconds, own.seconds)
+
+    (folder := fresh("export")).mkdir()
+    peer = yolo("export", model=shutil.copy(weights, folder), format="ncnn", imgsz=320, half=True)
+    own = ours("export", weights, format="ncnn", imgsz=320, out=folder / "own")
+    compare(name, "export to NCNN, s", peer.seconds, own.seconds)
+    size = {"imgsz": 320}
+    contenders = {
+        "peer": ("peer", next(folder.glob("*_ncnn_model")), size),
+        "ours": ("ours", folder / "own", size),
+    }
+    times = race(save_frame(), contenders)
+    compare(name, "1280x720 frame on each side's NCNN export, ms", times["peer"], times["ours"])
+
+
 def exchange(name: str, weights: Path) -> None:
     """Not a timing: each side runs the other's exports, and must find what the source model finds."""
     photo = BCCD.splits["test"][0].path
@@ -288,7 +322,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--models", nargs="+", default=["n3", "n80", "s3", "s80"])
-    parser.add_argument("--parts", nargs="+", default=["frame", "int8", "commands", "exchange"])
+    parser.add_argument(
+        "--parts", nargs="+", default=["frame", "int8", "commands", "jobs", "exchange"]
+    )
     options = parser.parse_args()
     row("model", "job", "peer", "onelook", "ratio")
     for name in options.models:
@@ -302,6 +338,8 @@ def main() -> None:
             frames(name, weights, int8=True)
         if "commands" in options.parts:
             commands(name, weights)
+        if "jobs" in options.parts:
+            jobs(name, weights)
         if "exchange" in options.parts and name == "n3":
             exchange(name, weights)
 

@@ -48,7 +48,7 @@ def needs_full_install(purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if error.name not in FULL_INSTALL_ONLY:
+        if str(error.name).partition(".")[0] not in FULL_INSTALL_ONLY:
             raise
         raise InputError(
             f"{purpose} needs the full install, with PyTorch. The small one runs only exports. "

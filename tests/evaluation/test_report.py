@@ -100,7 +100,7 @@ def test_an_image_that_changed_after_the_evaluation_is_not_shown(detector, photo
 
 
 def test_a_training_run_adds_its_curves_samples_and_settings(tmp_path):
-    losses = {"box_loss": 2.0, "class_loss": 3.0, "dfl_loss": 1.0}
+    losses = {"box_loss": 2.0, "class_loss": 3.0, "dfl_loss": 1.0, "extra_losses": {}}
     epochs = [
         SimpleNamespace(epoch=1, ap=None, ap50=None, **losses),
         SimpleNamespace(epoch=2, ap=0.25, ap50=0.5, **losses),
@@ -138,7 +138,7 @@ def test_two_commands_into_one_folder_keep_all_four_files(shapes, weights, tmp_p
 
     monkeypatch.setattr(page, "write_report", write_together)
     with ThreadPoolExecutor(2) as pool:
-        options = {"data": str(shapes), "model": str(weights), "out": str(tmp_path)}
+        options = {"data": str(shapes), "models": [str(weights)], "out": str(tmp_path)}
         jobs = [pool.submit(run, split=split, device="cpu", **options) for split in ("val", "all")]
         for job in jobs:
             job.result()

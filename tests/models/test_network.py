@@ -36,7 +36,7 @@ def test_forward_matches_the_reference(shared, checkpoint):
 @pytest.mark.parametrize("block", ["c2f", "c3", "elan"])
 def test_every_block_uses_all_its_weights(block):
     network = YOLOv8(ModelSpec.scaled(Scale(0.1, 0.5, 1.3), "abcde", block=block))
-    box_logits, class_logits, _ = network(torch.rand(2, 3, 64, 96))
+    box_logits, class_logits, *_ = network(torch.rand(2, 3, 64, 96))
     assert (box_logits.shape, class_logits.shape) == ((2, 126, 64), (2, 126, 5))
     (box_logits.square().sum() + class_logits.square().sum()).backward()
     assert all(value.grad.any() for value in network.parameters())

@@ -126,8 +126,8 @@ def test_a_checkpoint_saved_with_dill(tmp_path):
 @pytest.mark.parametrize(
     ("index", "kind", "message"),
     [
-        (22, "Segment", "segmentation"),
-        (22, "Pose", "pose"),
+        (22, "Classify", "classification"),
+        (22, "WorldDetect", "YOLO-World"),
         (22, "Odd", "ending in Odd"),
         (2, "C3k2", r'YOLO11.* `yolo export model="a.pt" format=onnx`'),
     ],

@@ -125,6 +125,14 @@ class ModelSpec(Metadata):
     extra_width: int = 0  # channels in that branch
     prototype_width: int = 0  # channels in the layers that make mask prototypes, if there are any
 
+    @property
+    def head_fits_task(self) -> bool:
+        """Tell whether the third branch and the prototypes are those that the task reads."""
+        keypoint_outputs = len(self.skeleton) * self.skeleton.dims if self.skeleton else -1
+        outputs = {"detect": 0, "pose": keypoint_outputs, "obb": 1}.get(self.task)
+        has_prototypes = self.prototype_width > 0
+        return outputs in (None, self.extra_outputs) and has_prototypes == (self.task == "segment")
+
     def with_third_branch(self, task: str, outputs: int) -> "ModelSpec":
         """Describe this network with another task's head, whose third branch has `outputs`."""
         width = max(self.channels[2] // 4, outputs) if outputs else 0

@@ -13,7 +13,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from onelook.training.run import Epoch
 
-SECONDS_BEFORE_FORECAST = 5
+WARM_UP_SECONDS = 5  # the first steps are slow, and say nothing of the rest
+WARM_UP_STEPS = 4
+SECONDS_BEFORE_FORECAST = 5  # after those
 LONG_RUN_SECONDS = 15 * 60
 
 
@@ -21,7 +23,10 @@ class ProgressDisplay(ExitStack):
     def __init__(self, folder: Path, epochs: int, epochs_done: int) -> None:
         super().__init__()
         self._epochs = epochs
-        self._first_step: tuple[float, float] | None = None  # its time, and the progress then
+        self._steps = 0
+        self._warm_at = 0.0
+        self._is_warm = False
+        self._reference = (0.0, 0.0)  # the time and the progress from which the speed is measured
         self._seconds_left: float | None = None
         self._has_forecast = False
         self._updated = 0.0  # when the bar last was
@@ -49,13 +54,18 @@ class ProgressDisplay(ExitStack):
     ) -> None:
         """Show a finished step. `progress` runs from 0 to 1 over the whole run."""
         now = time.monotonic()
-        if self._first_step is None:
-            self._first_step = (now, progress)
-        first_time, first_progress = self._first_step
+        self._steps += 1
+        if self._steps == 1:
+            self._warm_at = now + WARM_UP_SECONDS
+            self._reference = (now, progress)
+        elif not self._is_warm and now > self._warm_at and self._steps >= WARM_UP_STEPS:
+            self._is_warm = True
+            self._reference = (now, progress)
+        first_time, first_progress = self._reference
         if progress > first_progress:
             elapsed = now - first_time
             self._seconds_left = elapsed * (1 - progress) / (progress - first_progress)
-            if elapsed > SECONDS_BEFORE_FORECAST and not self._has_forecast:
+            if self._is_warm and elapsed > SECONDS_BEFORE_FORECAST and not self._has_forecast:
                 self._forecast(self._seconds_left)
 
         if now > self._updated + 1:  # reading the losses waits for the device, so do it rarely

@@ -51,7 +51,7 @@ def _build_model(spec: ModelSpec, tensors: dict[str, Tensor], path: Path) -> YOL
     try:
         # A damaged description must not make us build millions of layers.
         is_plausible = spec.num_classes > 0 and max(*spec.depths, spec.neck_depth) < len(tensors)
-        if not is_plausible or spec.strides != Metadata.strides:
+        if not (is_plausible and spec.head_fits_task) or spec.strides != Metadata.strides:
             raise ValueError("the description fits no YOLOv8")
         with torch.device("meta"):  # nothing is allocated until the shapes are known to fit
             model = YOLOv8(spec)
