@@ -1,10 +1,12 @@
 import numpy as np
+import supervision
 from helpers import detections, seeds
 from hypothesis import given
 
 from onelook.inference import tracking
 from onelook.inference.settings import TrackSettings
 from onelook.inference.tracking import Tracker
+from onelook.io.images import read_image
 
 
 def ids(tracker, lefts, scores=None):
@@ -53,3 +55,13 @@ def test_a_sure_detection_gets_the_track_before_a_nearer_unsure_one():
         tracker = Tracker(TrackSettings(track_conf=sure_from))
         ids(tracker, [0])
         assert ids(tracker, [6, 1], [0.9, 0.3]) == wanted
+
+
+def test_supervision_counts_the_objects_that_cross_a_line(detector, photo):
+    frames = [np.roll(read_image(photo), 10 * step, axis=1)[:240] for step in range(12)]
+    line = supervision.LineZone(
+        supervision.Point(160, 0), supervision.Point(160, 240), [supervision.Position.CENTER]
+    )
+    for found in detector.stream(frames, track=True, conf=0.5):
+        line.trigger(found.to_supervision())
+    assert line.in_count + line.out_count == 1  # the circle, and not the square beyond the line

@@ -133,3 +133,21 @@ def test_a_square_turned_by_45_degrees_matches_up_to_its_exact_iou():
 def test_boxes_alone_cannot_measure_another_task(task):
     with pytest.raises(InputError, match=f"the task {task.name} needs"):
         Evaluator(one_object(), "val", ["cat"], task=task)
+
+
+@pytest.mark.parametrize(
+    ("task", "nothing"),
+    [
+        (SegmentationTask(), Masks([])),
+        (RotatedTask(), RotatedBoxes(np.zeros((0, 5), np.float32))),
+        (PoseTask(Skeleton(("a",))), Keypoints(np.zeros((0, 1, 3), np.float32), Skeleton(("a",)))),
+    ],
+)
+def test_no_detections_score_0(task, nothing):
+    triangle = np.float32([[20, 20], [60, 20], [40, 60]])
+    dataset = one_object(
+        Skeleton(("a",)), polygons=((triangle,),), keypoints=np.float32([[[30, 30, 2]]])
+    )
+    found = detections([], [], [], ["cat"], geometry=nothing)
+    evaluation = Evaluator(dataset, "val", ["cat"], task=task).score([found])
+    assert evaluation.ap == evaluation.f1 == 0

@@ -46,14 +46,14 @@ def test_published_weights_come_from_the_hub_once(hub):
     script = """
 from onelook.weights.hub import find_model
 print(find_model("yolov8n").read_text(), find_model("yolov8n.pt").read_text())
-find_model("yolov8s")
+find_model("yolov8s-seg")
 """
     # A process of its own, because the hub's client reads its settings when it is imported.
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.split() == ["weights", "weights"]
     assert result.stderr.count("AGPL") == 1
     assert hub.count("/Ultralytics/YOLOv8/resolve/main/yolov8n.pt") == 2  # HEAD, then GET
-    assert "yolov8s.pt and give that file" in result.stderr
+    assert "yolov8s-seg.pt and give that file" in result.stderr
 
 
 def test_a_run_stands_for_its_best_weights():

@@ -5,6 +5,7 @@ Each kind of mistake is reported once, at the first image that has it.
 
 from collections.abc import Callable, Iterator, Sequence
 
+import cv2
 import numpy as np
 
 from onelook.datasets.dataset import Dataset, Outline, Problem, Sample
@@ -87,8 +88,11 @@ def _is_twisted(sample: Sample) -> Array:
 
 
 def _is_flat(sample: Sample) -> Array:
-    outlines = _drawn_outlines(sample)
-    return np.array([rotated_boxes.fit(np.concatenate(parts))[3] < 0.1 for parts in outlines])
+    sides = [
+        cv2.minAreaRect(np.concatenate(parts, dtype=np.float32))[1]
+        for parts in _drawn_outlines(sample)
+    ]
+    return np.reshape(sides, (-1, 2)).min(axis=1) < 0.1
 
 
 def _misses_its_box(sample: Sample) -> Array:
