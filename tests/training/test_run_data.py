@@ -81,3 +81,11 @@ def test_several_processes_train_masks_on_a_filtered_data_set(tmp_path, capfd):
     run = train_tiny(dataset, tmp_path / "run", **options)
     assert "Training on 7 images" in capfd.readouterr().err
     assert run.history[0].extra_losses["mask_loss"] > 0
+
+
+def test_a_sample_that_was_edited_in_part_is_refused(shapes, tmp_path):
+    dataset = onelook.load_dataset(shapes)
+    first, *others = dataset.splits["train"]
+    dataset.splits["train"] = [replace(first, xyxy=first.xyxy[1:]), *others]
+    with pytest.raises(onelook.InputError, match="`xyxy` and `class_ids` differ"):
+        train_tiny(dataset, tmp_path)

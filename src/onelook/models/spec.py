@@ -99,12 +99,10 @@ class Metadata:
                     value("kpt_shape"), value("kpt_names"), value("kpt_edges")
                 )
         except UNREADABLE:
-            wanted = (
-                "class names, image size and kpt_shape"
-                if task == "pose"
-                else "class names and image size"
-            )
-            raise InputError(f"{path}: it holds no readable {wanted}. Export it again.") from None
+            raise InputError(
+                f"{path}: it holds no readable class names and image size, or for keypoints no "
+                "kpt_shape. Export it again."
+            ) from None
         limits.check_imgsz(imgsz)
         return Metadata(names, imgsz, task, skeleton=skeleton)
 

@@ -86,6 +86,13 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         adam_lr = _rounded(lr / 2)
         lr *= min(0.5, 5 * job.weight_rms)
 
+    # A small data set that is seen many times gets learned by heart, unless the weights forget.
+    # Decay makes them forget within 1 / (lr * decay) steps, and that is set to a part of the run.
+    memory_steps = 2 * math.sqrt(epochs) * steps_per_epoch
+    risk_of_overfitting = min(1.0, max(0.0, (epochs - 10) / 20))
+    decay_for_memory = risk_of_overfitting * min(1.0, 1 / (max(lr, 1e-9) * memory_steps))
+    weight_decay = max(0.1 * min(1.0, lr_factor) ** 0.5, decay_for_memory)
+
     warmup_steps = max(0.03 * steps, min(30, 0.2 * steps))
 
     # The more often an image is seen, the more it has to change: 0 up to 30 epochs, 1 from 300.
@@ -100,7 +107,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "hold": 0.5,
         "final_lr": 0.1,
         "momentum": 0.9,
-        "weight_decay": _rounded(0.1 * min(1.0, lr_factor) ** 0.5),
+        "weight_decay": _rounded(weight_decay),
         "warmup_epochs": _rounded(stretch * min(3, warmup_steps / steps_per_epoch)),
         "ema_window": 0.06,
         "norm_momentum": 0.25,

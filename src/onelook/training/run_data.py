@@ -66,9 +66,23 @@ def load_run_data(
     if earlier and is_resumed:
         hold_out = world.from_main(lambda: _original_hold_out(earlier, config))
     dataset = load_dataset(data, task=task, hold_out=hold_out)
+    if not is_path:
+        _require_aligned(dataset)
     if isinstance(data, Dataset) and data.is_held_out and hold_out:
         dataset = _held_out_again(data, hold_out)
     return RunData(dataset, needs_snapshot=not is_path)
+
+
+def _require_aligned(dataset: Dataset) -> None:
+    """Refuse a sample that was edited in part, whose labels would belong to the wrong objects."""
+    for sample in dataset.split("all"):
+        for name in ("class_ids", "polygons", "keypoints", "areas", "difficult"):
+            values = getattr(sample, name)
+            is_absent = values is None or (name == "polygons" and not values)
+            require(
+                is_absent or len(values) == len(sample.xyxy),
+                f"{sample.path}: its `xyxy` and `{name}` differ in length. Filter both alike.",
+            )
 
 
 def _original_hold_out(run: Run, config: Config) -> HoldOut | None:

@@ -77,15 +77,19 @@ def train(data: Data | None = None, **keywords: object) -> Run:
         if arguments.resume:
             resumed = Run(Path(arguments.resume).expanduser())
             world.from_main(lambda: lock.enter_context(locked(resumed)))
+            chosen = {"task": "detect", **config.settings}  # format 1 had no other task
+        else:
+            chosen = config.chosen() | given
 
-        # Runs from before there were other tasks do not name theirs.
-        chosen = (
-            {"task": "detect", **config.settings} if arguments.resume else config.chosen() | given
-        )
         asked = build(TrainSettings, chosen)
         task = world.from_main(lambda: task_to_train(asked))
         run_data = load_run_data(
-            arguments.data, config, task, _earlier_run(arguments), bool(arguments.resume), world
+            arguments.data,
+            config,
+            task,
+            _earlier_run(arguments, config),
+            bool(arguments.resume),
+            world,
         )
         dataset = run_data.selected(asked)
         require(
@@ -130,11 +134,14 @@ def _read_config(arguments: TrainArguments, given: Mapping[str, object]) -> Conf
     return config
 
 
-def _earlier_run(arguments: TrainArguments) -> Run | None:
-    """Find the run that is resumed, or the folder of the config file, which may be a run's."""
+def _earlier_run(arguments: TrainArguments, config: Config) -> Run | None:
+    """Find the run that is resumed, or the one that wrote the config file."""
     if arguments.resume:
         return Run(Path(arguments.resume).expanduser())
-    return Run(Path(arguments.config).expanduser().parent) if arguments.config else None
+    if not arguments.config or not config.from_recipe:
+        return None
+    path = Path(arguments.config).expanduser()
+    return Run(path.parent) if path == Run(path.parent).config else None
 
 
 def _with_teacher(dataset: Dataset, settings: TrainSettings, world: World) -> TrainingData:
