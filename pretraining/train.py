@@ -40,6 +40,7 @@ STAGES = {
         "imgsz": 512, "min_imgsz": 192, "epochs": 12, "batch": 16, "mosaic": 0.35,
         "lr": 0.003, "hold": 0.3, "final_lr": 0.35, "warmup_epochs": 0.2, "pool_gb": 12,
     },
+    # The rate falls to almost nothing, on mostly whole images of the sizes that users run.
     "last": {
         "imgsz": 640, "min_imgsz": 320, "epochs": 2, "batch": 16, "mosaic": 0.15,
         "lr": 0.001, "hold": 0.0, "final_lr": 0.05, "warmup_epochs": 0.1, "pool_gb": 12,

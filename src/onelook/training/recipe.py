@@ -89,7 +89,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
     # A small data set that is seen many times gets learned by heart, unless the weights forget.
     # Decay makes them forget within 1 / (lr * decay) steps, and that is set to a part of the run.
     memory_steps = 2 * math.sqrt(epochs) * steps_per_epoch
-    risk_of_overfitting = min(1.0, max(0.0, (epochs - 10) / 20))
+    risk_of_overfitting = min(1.0, max(0.0, (epochs - 30) / 30))  # shorter runs lose by it
     decay_for_memory = risk_of_overfitting * min(1.0, 1 / (max(lr, 1e-9) * memory_steps))
     weight_decay = max(0.1 * min(1.0, lr_factor) ** 0.5, decay_for_memory)
 
