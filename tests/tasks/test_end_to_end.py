@@ -53,10 +53,22 @@ def assert_same_objects(found, wanted):
 # Training
 
 
+@pytest.fixture(scope="module")
+def solid_data(data, tmp_path_factory):
+    """Like `data`, but the rotated boxes are white, so that any piece of one can be recognised."""
+    folder = shutil.copytree(data["obb"], tmp_path_factory.mktemp("solid") / "obb")
+    for sample in onelook.load_dataset(folder).splits["train"]:
+        image = np.zeros((sample.height, sample.width, 3), np.uint8)
+        for (corners,) in sample.outlines:
+            cv2.fillPoly(image, [corners.round().astype(np.int32)], (255, 255, 255))
+        cv2.imwrite(str(sample.path), image)
+    return {**data, "obb": folder}
+
+
 @each_task
 @given(seed=seeds, paste=st.sampled_from([0.0, 1.0]))
-def test_targets_lie_on_the_augmented_pixels(data, task, seed, paste):
-    dataset = onelook.load_dataset(data[task])
+def test_targets_lie_on_the_augmented_pixels(solid_data, task, seed, paste):
+    dataset = onelook.load_dataset(solid_data[task])
     own = task_named(task).of_dataset(dataset)
     spec = own.with_head(ModelSpec.scaled(SCALES["n"], dataset.names, imgsz=128))
     settings = TrainSettings(batch=2, pool_gb=1, seed=seed, min_imgsz=96)
@@ -77,9 +89,9 @@ def test_targets_lie_on_the_augmented_pixels(data, task, seed, paste):
             inside = np.zeros(image.shape, np.uint8)
             corners = cv2.boxPoints(((x, y), (width, height), np.degrees(angle)))
             cv2.fillPoly(inside, [corners.astype(np.int32)], 1)
-            assert width >= height and (
-                image[inside > 0].mean() > 0.25 or width * height < 700
-            )  # or it is cut
+            assert width >= height
+            # A convex piece fills half of its box or more, but for the pixels on the edge.
+            assert image[inside > 0].mean() > 0.35 or height < 8
         elif others[0].all():  # left and right have swapped, so the points still run the same way
             assert polygons.signed_area(first) < 0
             assert image[tuple(((first[0] + first[2]) / 2).astype(int)[::-1])]
