@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from onelook import load_dataset
+from onelook.augment.render import render_images
 from onelook.backends.cuda_graph import CudaGraph
 from onelook.backends.pytorch import TorchBackend, decode_all
 from onelook.datasets.shapes import write_shapes
@@ -88,7 +89,8 @@ def traced(function, *inputs):
 
 
 @pytest.mark.parametrize("case", ["muon", "sgd", "teacher", *TASKS[1:]])
-def test_the_step_has_static_shapes_and_reads_nothing_back(data, weights, case):
+def test_the_step_has_static_shapes_and_reads_nothing_back(data, weights, case, monkeypatch):
+    monkeypatch.setattr("onelook.training.loader._render", render_images)  # as a GPU renders
     options = {
         "muon": {"reach": True},
         "sgd": {"optimizer": "sgd", "mixup": 0.5, "copy_paste": 0.5},
@@ -170,7 +172,7 @@ def test_a_non_finite_step_changes_no_weights(shapes):
     step, batches = make_step(shapes)
     step(batches[0], RATES)
     before = copy.deepcopy(step.state())
-    batches[1].plans[0].hsv.fill_(torch.nan)
+    batches[1].targets.xyxy.fill_(torch.nan)
     step(batches[1], RATES)
     assert step.is_finite() and step.steps_taken == 1
     assert all(torch.equal(step.state()[name], before[name]) for name in ("weights", "statistics"))
@@ -182,6 +184,13 @@ def test_float16_halves_its_loss_scale_on_overflow(shapes):
     for batch in batches[:8]:
         step(batch, RATES)
     assert step.state()["loss_scale"] < 2**16 and 0 < step.steps_taken < 8 and step.is_finite()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_orthogonalising_stays_bounded_as_a_gradient_dies_away(dtype):
+    matrix = torch.randn(16, 72, generator=torch.Generator().manual_seed(0))
+    fading = matrix * torch.logspace(0, -45, 46)[:, None, None]
+    assert torch.linalg.matrix_norm(orthogonalise(fading.to(dtype)).float(), ord=2).max() < 1.3
 
 
 def test_orthogonalising_keeps_the_singular_vectors():

@@ -9,6 +9,14 @@ from onelook.training.schedule import Rates
 MAX_GRADIENT_NORM = 10.0
 ADAM_BETA2 = 0.99
 
+# Each step turns a singular value s into a s + b s^3 + c s^5. These (a, b, c) are the minimax fits
+# to 1, one step after the other, that bring all values from 0.015 up to within 0.17 of it.
+NEWTON_SCHULZ_STEPS = (
+    (7.8251, -22.1987, 16.0329),
+    (3.3874, -2.4923, 0.4948),
+    (2.3835, -1.7173, 0.4118),
+)
+
 
 class Muon:
     """Muon (Jordan et al., 2024) for the hidden convolutions, and Adam for the rest.
@@ -29,7 +37,7 @@ class Muon:
         self.layouts = {"momentum": flat.layout, "variance": flat.adam_layout, "steps": ONE_NUMBER}
 
     def step(self, gradient: Tensor, rates: Rates) -> None:
-        gradient = clip_norm(gradient)
+        gradient.mul_(clip_factor(gradient))
         self.state["momentum"].lerp_(gradient, 1 - rates.momentum)
         self._muon_step(gradient[self._flat.hidden], rates)
         self._adam_step(gradient[self._flat.not_hidden], rates)
@@ -59,12 +67,17 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Bring the singular values of (N, rows, columns) matrices near 1, by Newton-Schulz steps."""
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT).mT  # the smaller Gram matrix is cheaper
-    x = matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)
-    for _ in range(5):
-        # Each singular value s becomes 3.4445 s - 4.7750 s^3 + 2.0315 s^5.
-        gram = x @ x.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
-        x = torch.baddbmm(x, polynomial, x, beta=3.4445)
+    # The Gram matrix's norm bounds the square of the largest singular value, which has to be 1.
+    # The added term takes over where a gradient is so small that the norm underflows.
+    gram = matrices @ matrices.mT
+    bound = 1.01 * torch.linalg.matrix_norm(gram.float(), keepdim=True) + 1e-14
+    x = matrices * bound.rsqrt().to(matrices.dtype)
+    gram = gram * bound.reciprocal().to(matrices.dtype)
+    for step, (a, b, c) in enumerate(NEWTON_SCHULZ_STEPS):
+        if step:
+            gram = x @ x.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        x = torch.baddbmm(x, polynomial, x, beta=a)
     return x
 
 
@@ -84,7 +97,7 @@ class Sgd:
     def step(self, gradient: Tensor, rates: Rates) -> None:
         flat = self._flat
         accumulated = self.state["sum"].add_(gradient, alpha=self._batch_size)
-        gradient = clip_norm(accumulated)
+        gradient = accumulated * clip_factor(accumulated)
         gradient[flat.convolutions].add_(flat.weights[flat.convolutions], alpha=self._weight_decay)
 
         # While gradients only accumulate, `rates.update` is 0 and the rest changes nothing.
@@ -97,6 +110,6 @@ class Sgd:
         accumulated.mul_(1 - rates.update)
 
 
-def clip_norm(gradient: Tensor) -> Tensor:
-    norm = torch.linalg.vector_norm(gradient)
-    return gradient * (MAX_GRADIENT_NORM / norm).clamp(max=1)
+def clip_factor(gradient: Tensor) -> Tensor:
+    """Return the number by which to multiply a gradient, so that its norm is within the limit."""
+    return (MAX_GRADIENT_NORM / torch.linalg.vector_norm(gradient)).clamp(max=1)
