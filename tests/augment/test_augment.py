@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from onelook.augment.labels import LabelTable
 from onelook.augment.plan import draw_plan, views_per_image
 from onelook.augment.render import FeatureMaps, jitter_colour, render_features, render_images
+from onelook.augment.render_cpu import render_images_on_cpu
 from onelook.augment.settings import AugmentSettings
 from onelook.datasets.dataset import Sample
 from onelook.structures.letterbox import GREY
@@ -38,7 +39,9 @@ def painted(rng, polygons):
         )
         xyxy = np.array([[*(centre - half), *(centre + half)]], np.float32)
         samples.append(Sample(Path(), width, height, xyxy, np.array([index]), outline))
-    return LabelTable(samples, SIZE, balance=0.5), torch.from_numpy(pool)
+    return LabelTable(samples, SIZE, balance=0.5), torch.from_numpy(
+        pool.transpose(1, 2, 3, 0).copy()
+    )
 
 
 def draw(rng, batch, table, settings):
@@ -47,10 +50,8 @@ def draw(rng, batch, table, settings):
     )
 
 
-@given(
-    seeds,
-    st.booleans(),
-    st.builds(
+def any_settings(**fixed):
+    return st.builds(
         AugmentSettings,
         mosaic=st.sampled_from([0.0, 1.0]),
         focus=st.sampled_from([0.0, 1.0]),
@@ -60,9 +61,24 @@ def draw(rng, batch, table, settings):
         shear=st.sampled_from([0.0, 10.0]),
         perspective=st.sampled_from([0.0, 0.001]),
         flipud=st.just(0.5),
-        **{name: st.just(value) for name, value in PLAIN.items()},
-    ),
-)
+        **{name: st.just(value) for name, value in fixed.items()},
+    )
+
+
+@given(seeds, any_settings(hsv_h=0.5), st.sampled_from([SIZE, 96]))
+def test_opencv_renders_what_the_lookup_renders(seed, settings, size):
+    rng = np.random.default_rng(seed)
+    table, pool = painted(rng, polygons=True)
+    for image, (width, height) in zip(pool, table.image_sizes.tolist(), strict=True):
+        colours = rng.integers(0, 256, (6, 6, 3), np.uint8)
+        image[1 : height + 1, 1 : width + 1] = torch.tensor(cv2.resize(colours, (width, height)))
+    tiles = rng.integers(0, 3, (2 * views_per_image(settings), 4))
+    plan, _ = draw_plan(rng, tiles, table, settings, size)
+    levels = 255 * (render_images_on_cpu(pool, plan) - render_images(pool, plan)).abs()
+    assert levels.mean() < 2 and (levels > 10).float().mean() < 0.03  # the seams between tiles
+
+
+@given(seeds, st.booleans(), any_settings(**PLAIN))
 def test_the_paint_is_where_the_boxes_say(seed, polygons, settings):
     rng = np.random.default_rng(seed)
     table, pool = painted(rng, polygons)
@@ -104,9 +120,7 @@ def test_the_lookup_equals_pasting_and_warping_with_opencv(seed):
         plan.images[0].tolist(), plan.origins[0].long().numpy() + 2 * SIZE, strict=True
     ):
         width, height = table.image_sizes[image]
-        canvas[y : y + height, x : x + width] = pool[
-            :, image, 1 : height + 1, 1 : width + 1
-        ].permute(1, 2, 0)
+        canvas[y : y + height, x : x + width] = pool[image, 1 : height + 1, 1 : width + 1]
 
     def shift(by):
         return np.array([[1, 0, by], [0, 1, by], [0, 0, 1]])
@@ -184,7 +198,8 @@ def test_features_come_from_where_the_pixels_come_from(seed, mosaic, size):
     for index, ((width, height), (columns, rows)) in enumerate(
         zip(table.image_sizes.tolist(), map_sizes.tolist(), strict=True)
     ):
-        pool[:, index, 1 : height + 1, 1 : width + 1] = 255 * positions(width, height, index)
+        pixels = 255 * positions(width, height, index).permute(1, 2, 0)
+        pool[index, 1 : height + 1, 1 : width + 1] = pixels
         values[index, :rows, :columns] = positions(columns, rows, index).permute(1, 2, 0)
     maps = FeatureMaps(values, map_sizes.float(), torch.tensor(table.image_sizes).float())
     settings = AugmentSettings(mosaic=mosaic, degrees=30.0, flipud=0.5, **PLAIN)

@@ -202,7 +202,7 @@ from onelook.training.trainer import Trainer
 fit = Trainer.fit
 def spy(trainer, on_epoch):
     fit(trainer, on_epoch)
-    state = trainer._step.state()["weights"], trainer._loader._samplers[0].pool.pixels.shape[1]
+    state = trainer._step.state()["weights"], trainer._loader._samplers[0].pool.pixels.shape[0]
     torch.save(state, {str(tmp_path)!r} + "/rank" + os.environ["RANK"])
 Trainer.fit = spy
 config = {str(FIXTURES / "run-v1/config.yaml")!r}
@@ -290,7 +290,7 @@ print(max(after.rss - before.rss, after.vms - before.vms) >> 20)
 
 
 def test_the_size_varies_between_its_limits_and_resumes_exactly(shapes, tmp_path, monkeypatch):
-    options = {"imgsz": 128, "min_imgsz": 90}
+    options = {"imgsz": 128, "min_imgsz": 90, "growth_epochs": 0}
     sides, forward = set(), Student.forward
 
     def spy(student, images, count):
@@ -303,3 +303,14 @@ def test_the_size_varies_between_its_limits_and_resumes_exactly(shapes, tmp_path
     whole = train_tiny(shapes, tmp_path / "whole", **options)
     assert_same_run(onelook.train(resume=tmp_path / "broken"), whole)
     assert sides == {96, 128} and load_model(whole.best).spec.imgsz == 128
+
+
+def test_a_run_that_may_end_early_still_reaches_its_full_size(shapes, tmp_path):
+    def growth(folder):
+        return yaml.safe_load((folder / "config.yaml").read_text())["growth_epochs"]
+
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(shapes, tmp_path / "long", epochs=100, on_epoch=stop_after(1))
+    assert growth(tmp_path / "long") == 50
+    assert growth(onelook.train(resume=tmp_path / "long", epochs=2).folder) == 1
+    assert growth(train_tiny(shapes, tmp_path / "patient", epochs=1, patience=5).folder) == 0

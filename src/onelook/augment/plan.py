@@ -152,9 +152,7 @@ def _draw_layout(
     mosaic_centres = np.where(is_mosaic[:, None], random_points, imgsz)
 
     centres = mosaic_centres[:, None].astype(float)  # (V, 1, 2)
-    top_left = np.where(IS_BEFORE_CENTRE, -imgsz, centres)
-    bottom_right = np.where(IS_BEFORE_CENTRE, centres, imgsz)
-    cells = np.concatenate([top_left, bottom_right], axis=-1)
+    cells = tile_cells(centres, imgsz)
 
     touching_centre = np.where(IS_BEFORE_CENTRE, centres - sizes, centres)
     centred = -(sizes // 2)
@@ -164,6 +162,13 @@ def _draw_layout(
         focused = _focused_origins(rng, images, cells, warps, table)
         origins = np.where(slides[..., None], focused, origins)
     return Layout(origins, mosaic_centres, cells)
+
+
+def tile_cells(mosaic_centres: Array, imgsz: int) -> Array:
+    """Split the canvas at points (..., 1, 2) into the boxes of four tiles: (..., 4, 4)."""
+    top_left = np.where(IS_BEFORE_CENTRE, -imgsz, mosaic_centres)
+    bottom_right = np.where(IS_BEFORE_CENTRE, mosaic_centres, imgsz)
+    return np.concatenate([top_left, bottom_right], axis=-1)
 
 
 def _focused_origins(

@@ -1,6 +1,7 @@
 """Carrying out a plan on the training device.
 
-Mosaic, copy-paste, the warp and the flips together are one lookup for each output pixel.
+Mosaic, copy-paste, the warp and the flips together are one lookup for each output pixel. That
+suits a GPU. A CPU is several times faster with OpenCV, in `render_cpu`.
 """
 
 from typing import NamedTuple
@@ -23,10 +24,10 @@ class SourcePoints(NamedTuple):
 def render_images(pixels: Tensor, plan: Plan) -> Tensor:
     """Render the batch (B, 3, size, size), as floats in 0..1.
 
-    `pixels` is the pool: uint8 (3, slots, imgsz + 2, imgsz + 2). Each image starts at (1, 1) of its
+    `pixels` is the pool: uint8 (slots, imgsz + 2, imgsz + 2, 3). Each image starts at (1, 1) of its
     slot, and the rest of the slot is grey.
     """
-    imgsz = pixels.shape[-1] - 2
+    imgsz = pixels.shape[1] - 2
     points = trace_back(plan, plan.pixel_centres, imgsz)
     views = _sample_pixels(pixels, points)  # (3, V, size, size)
     batch_size = len(plan.blend)
@@ -67,16 +68,15 @@ def trace_back(plan: Plan, grid: Tensor, imgsz: int) -> SourcePoints:
 
 def _sample_pixels(pixels: Tensor, points: SourcePoints) -> Tensor:
     """Read the pool bilinearly: (3, V, size, size). What is outside an image lands on grey."""
-    side = pixels.shape[-1]
+    side = pixels.shape[1]
     x = points.x.clamp(0, side - 1) * points.is_on_canvas
     y = points.y.clamp(0, side - 1)
     left = x.floor().clamp_(max=side - 2)
     top = y.floor().clamp_(max=side - 2)
     index = top.long().add_(points.slot, alpha=side).mul_(side).add_(left.long())
-    index = index.flatten().expand(3, -1)
 
     def neighbour(offset: int) -> Tensor:
-        return pixels.flatten(1)[:, offset:].gather(1, index).view(3, *x.shape).float()
+        return pixels.flatten(0, 2)[offset:][index].permute(3, 0, 1, 2).float()
 
     x_fraction = x - left
     upper = neighbour(0).lerp_(neighbour(1), x_fraction)

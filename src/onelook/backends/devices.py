@@ -77,7 +77,8 @@ def training_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)
         return torch.bfloat16 if has_bfloat16 else prediction_dtype(device)
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    may_use_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"  # a variable can forbid it
+    if device.type == "cpu" and may_use_avx512 and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
 

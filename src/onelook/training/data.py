@@ -23,6 +23,7 @@ from onelook.training.features import FeatureCache, TeacherFeatures, fit_project
 from onelook.training.loader import Loader, Sampler
 from onelook.training.pool import ImagePool
 from onelook.training.settings import TrainSettings
+from onelook.training.sizes import SizeSchedule
 from onelook.training.teacher import Teacher
 
 
@@ -100,10 +101,17 @@ def make_loader(
         seed = (settings.seed, world.rank + number * world.size)
         samplers.append(Sampler(pool, table, batch_size, steps, seed))
 
-    min_imgsz = settings.min_imgsz or spec.imgsz
+    sizes = SizeSchedule(
+        imgsz=spec.imgsz,
+        min_imgsz=settings.min_imgsz or spec.imgsz,
+        growth_epochs=settings.growth_epochs,
+        stride=spec.max_stride,
+        steps=steps,
+        seed=settings.seed,
+    )
     # Ranks must capture and replay their CUDA graphs at the same steps, so their shapes must agree.
     agree_on_count = world.largest if settings.cuda_graph else int
-    return Loader(samplers, task, spec, steps, min_imgsz, settings.seed, agree_on_count)
+    return Loader(samplers, task, spec, sizes, settings.seed, agree_on_count)
 
 
 def _run_teacher(cache: FeatureCache, samples: Sequence[Sample], world: World) -> None:

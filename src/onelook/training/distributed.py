@@ -42,6 +42,11 @@ class World:
     def threads(self) -> int:
         return max(1, cores() // self.local_size)
 
+    @property
+    def has_fixed_threads(self) -> bool:
+        """Tell whether the user has set the number. torchrun sets the same variable unasked."""
+        return self.size == 1 and "OMP_NUM_THREADS" in os.environ
+
     def from_main(self, compute: Callable[[], Value]) -> Value:
         """Run `compute` in the main process. Every process gets its result, or its `InputError`."""
         if self.size == 1:

@@ -51,9 +51,8 @@ class FeatureCache:
         cache.evict(MAX_CACHE_BYTES, SUBFOLDER, spare_since=started - 3600)
 
     def read(self, image: Path) -> Tensor:
-        """Return an image's features: (rows, columns, channels), with vectors of length 1."""
-        quantised = np.load(io.BytesIO(self._entry(image)))
-        return F.normalize(torch.from_numpy(quantised).float(), dim=2)
+        """Return an image's features as they are stored: (rows, columns, channels) int8."""
+        return torch.from_numpy(np.load(io.BytesIO(self._entry(image))))
 
     def _entry(self, image: Path) -> bytes:
         key = f"{self._teacher.key} {self._imgsz} {fingerprint(image)}"
@@ -94,9 +93,9 @@ class TeacherFeatures(NamedTuple):
     def cells(self) -> int:
         return self.source.cells
 
-    def read(self, image: Path) -> Tensor:
-        """Return (rows, columns, FEATURE_CHANNELS), with vectors of length 1."""
-        centred = self.source.read(image) - self.projection.mean
+    def project(self, stored: Tensor) -> Tensor:
+        """Turn stored features into (rows, columns, FEATURE_CHANNELS), with vectors of length 1."""
+        centred = F.normalize(stored.float(), dim=2) - self.projection.mean
         return F.normalize(centred @ self.projection.matrix, dim=2)
 
 
@@ -109,7 +108,7 @@ def fit_projection(source: FeatureCache, images: Sequence[Path]) -> Projection:
     maps = []
     for image in images[:: math.ceil(len(images) / PCA_IMAGES)]:
         with suppress(InputError):  # the image pool reports it
-            maps.append(source.read(image).flatten(0, 1))
+            maps.append(F.normalize(source.read(image).float(), dim=2).flatten(0, 1))
     require(maps, f"{images[0]}: neither it nor the images after it can be read.")
     vectors = torch.cat(maps)
     mean = vectors.mean(dim=0)

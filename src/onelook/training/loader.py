@@ -11,12 +11,14 @@ from torch import Tensor
 from onelook.augment.labels import TILES, Labels, LabelTable
 from onelook.augment.plan import Plan, draw_plan, views_per_image
 from onelook.augment.render import render_features, render_images
+from onelook.augment.render_cpu import render_images_on_cpu
 from onelook.augment.settings import AugmentSettings
 from onelook.losses.assigner import Targets
 from onelook.models.spec import ModelSpec
 from onelook.structures.boxes import Array
 from onelook.tasks import Task
 from onelook.training.pool import LONG_WINDOW, ImagePool
+from onelook.training.sizes import SizeSchedule
 
 MIN_BUCKET = 32
 
@@ -116,21 +118,20 @@ class Loader:
         samplers: list[Sampler],
         task: Task,
         spec: ModelSpec,
-        steps: int,
-        min_imgsz: int,
+        sizes: SizeSchedule,
         seed: int,
         agree_on_count: Callable[[int], int] = int,
     ) -> None:
         self._agree_on_count = agree_on_count
-        self.steps = steps  # in an epoch
+        self.steps = sizes.steps  # in an epoch
+        self.sizes = sizes
         self._samplers = samplers
         self._task = task
         self._spec = spec
-        self._min_imgsz = min_imgsz
         self._seed = seed
 
     def epoch(self, epoch: int, settings: AugmentSettings) -> Iterator[Batch]:
-        sizes = self._draw_sizes(epoch)
+        sizes = self.sizes.of_epoch(epoch)
         streams = [sampler.epoch(epoch, settings, sizes) for sampler in self._samplers]
         rng = np.random.default_rng([self._seed, epoch, 1])
         for (plan, labels), *unlabelled in zip(*streams, strict=True):
@@ -141,7 +142,7 @@ class Loader:
     def render_images(self, batch: Batch) -> Tensor:
         """Return (B, 3, size, size) in 0..1, and below them as many unlabelled images, if any."""
         pairs = zip(self._samplers, batch.plans, strict=True)
-        parts = [render_images(sampler.pool.pixels, plan) for sampler, plan in pairs]
+        parts = [_render(sampler.pool.pixels, plan) for sampler, plan in pairs]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def render_features(self, batch: Batch) -> Tensor:
@@ -156,19 +157,16 @@ class Loader:
         """Render a few labelled images to look at: (count, imgsz, imgsz, 3) uint8."""
         pixels = self._samplers[0].pool.pixels
         plan, labels = self._samplers[0].preview(settings, count)
-        images = render_images(pixels, Plan(*(tensor.to(pixels.device) for tensor in plan)))
+        images = _render(pixels, Plan(*(tensor.to(pixels.device) for tensor in plan)))
         return (images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy(), labels
 
     def close(self) -> None:
         for sampler in self._samplers:
             sampler.pool.close()
 
-    def _draw_sizes(self, epoch: int) -> list[int]:
-        """Draw each step's size, the same on every rank. All sizes get an equal share of time."""
-        sizes = np.arange(self._spec.imgsz, self._min_imgsz - 1, -self._spec.max_stride)
-        speeds = 1 / sizes**2
-        rng = np.random.default_rng([self._seed, epoch])
-        return rng.choice(sizes, self.steps, p=speeds / speeds.sum()).tolist()
+
+def _render(pixels: Tensor, plan: Plan) -> Tensor:
+    return render_images_on_cpu(pixels, plan) if pixels.is_cpu else render_images(pixels, plan)
 
 
 def bucket(count: int) -> int:

@@ -23,8 +23,8 @@ LONG_WINDOW = 64
 
 
 class Decoded(NamedTuple):
-    pixels: Tensor  # (3, height, width) uint8, with the long side at imgsz
-    features: Tensor | None  # (rows, columns, channels), if there is a teacher
+    pixels: Tensor  # (height, width, 3) uint8, with the long side at imgsz
+    features: Tensor | None  # (rows, columns, channels) int8, if there is a teacher
 
 
 class ImagePool:
@@ -65,7 +65,7 @@ class ImagePool:
         )
 
         slots = self.window if self.streams else len(samples)
-        self.pixels = torch.empty((3, slots, side, side), dtype=torch.uint8, device=device)
+        self.pixels = torch.empty((slots, side, side, 3), dtype=torch.uint8, device=device)
         self.features = FeatureMaps(
             torch.empty((slots, cells, cells, FEATURE_CHANNELS), dtype=torch.half, device=device),
             map_sizes=torch.ones((slots, 2), device=device),
@@ -116,24 +116,30 @@ class ImagePool:
             return
 
         self.slot_of[image] = slot
-        height, width = decoded.pixels.shape[1:]
-        self.pixels[:, slot] = GREY
-        _upload(decoded.pixels, self.pixels[:, slot, 1 : 1 + height, 1 : 1 + width])
-        if decoded.features is not None:
-            rows, columns = decoded.features.shape[:2]
-            _upload(decoded.features, self.features.values[slot, :rows, :columns])
+        height, width = decoded.pixels.shape[:2]
+        self.pixels[slot] = GREY
+        _upload(decoded.pixels, self.pixels[slot, 1 : 1 + height, 1 : 1 + width])
+        if self._teacher and decoded.features is not None:
+            features = self._teacher.project(decoded.features)
+            rows, columns = features.shape[:2]
+            _upload(features, self.features.values[slot, :rows, :columns])
             _upload(torch.tensor([columns, rows]), self.features.map_sizes[slot])
             _upload(torch.tensor([width, height]), self.features.image_sizes[slot])
 
     def _decode(self, sample: Sample) -> Decoded:
+        """Run in a decoder thread, and compute nothing with PyTorch.
+
+        That would start a second OpenMP team. With more such threads than cores, the step's own
+        go to sleep between operations, and it takes a third longer.
+        """
         pixels, header = read_for_size(sample.path, self._imgsz)
         require(
             (header.width, header.height) == (sample.width, sample.height),
             f"{sample.path}: its size changed during training.",
         )
         pixels = resize(pixels, fitted_size(sample.width, sample.height, self._imgsz))
-        planes = torch.from_numpy(np.ascontiguousarray(pixels.transpose(2, 0, 1)))
-        return Decoded(planes, self._teacher.read(sample.path) if self._teacher else None)
+        features = self._teacher.source.read(sample.path) if self._teacher else None
+        return Decoded(torch.from_numpy(pixels.copy()), features)
 
 
 def _upload(values: Tensor, destination: Tensor) -> None:

@@ -83,6 +83,7 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
         devices=hardware.processes,
         largest_batch=largest_batch(model, imgsz, dtype, boxes_per_image, budget),
         memory_gb=memory / 1e9,
+        is_cpu=hardware.device.type == "cpu",
         weight_rms=None if asked.model in SCALES else hidden_weight_rms(model),
     )
     if asked.minutes:
@@ -126,7 +127,8 @@ def resumed_start(
             stopped_in_first_epoch,
             f"{run.checkpoint} is missing. Start a new run with --model {run.last}.",
         )
-        return Start(settings, config.from_recipe, initial_model(settings, dataset))
+        start = Start(settings, config.from_recipe, initial_model(settings, dataset))
+        return _grown_in_time(start, stored, epochs_done=0)
 
     model = load_model(run.last)
     require(
@@ -144,7 +146,23 @@ def resumed_start(
         epochs_done <= settings.epochs,
         f"{run.folder} has already run {epochs_done} epochs. Ask for more than that.",
     )
-    return Start(settings, config.from_recipe, model, checkpoint)
+    return _grown_in_time(
+        Start(settings, config.from_recipe, model, checkpoint), stored, epochs_done
+    )
+
+
+def _grown_in_time(start: Start, stored: TrainSettings, epochs_done: int) -> Start:
+    """Go to the full image size at once, if the run may now end sooner than the recipe planned."""
+    settings = start.settings
+    has_new_limits = (settings.patience, settings.minutes) != (stored.patience, stored.minutes)
+    may_end_sooner = has_new_limits or settings.epochs < stored.epochs
+    if not may_end_sooner or start.from_recipe.get("growth_epochs") != settings.growth_epochs:
+        return start
+    growth_epochs = min(settings.growth_epochs, float(epochs_done))
+    return start._replace(
+        settings=replace(settings, growth_epochs=growth_epochs),
+        from_recipe={**start.from_recipe, "growth_epochs": growth_epochs},
+    )
 
 
 def _with_absolute_paths(settings: TrainSettings) -> TrainSettings:

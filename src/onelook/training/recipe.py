@@ -20,6 +20,7 @@ class Job(NamedTuple):
     largest_batch: int  # that fits one device's memory
     memory_gb: float  # of one device
     weight_rms: float | None = None  # of a trained model's hidden convolutions; None from scratch
+    is_cpu: bool = False  # there a step's time follows its pixels; a GPU is often not kept busy
     affordable_images: float = math.inf  # that a time budget lets the run see
 
 
@@ -45,6 +46,9 @@ def fill_in(chosen: Mapping[str, object], job: Job) -> dict[str, object]:
 
     if chosen.get("lr") is not None:  # then that is the one learning rate
         values["adam_lr"] = None
+
+    if asked.patience:  # the run might end before its images have grown
+        values["growth_epochs"] = 0.0
 
     values["batch"] = batch
     values["pool_gb"] = round(job.memory_gb / 4, 2)
@@ -111,6 +115,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "warmup_epochs": _rounded(stretch * min(3, warmup_steps / steps_per_epoch)),
         "ema_window": 0.06,
         "norm_momentum": 0.25,
+        "growth_epochs": _rounded(0.5 * epochs) if job.is_cpu else 0.0,
         "close_mosaic": round(stretch * epochs_without_mosaic),
         "focus": 1.0,
         "balance": 0.5,

@@ -110,6 +110,7 @@ class OptimizerSettings:
         0.0, "share of the steps so far that the EMA averages (0: as published)", 0, 1
     )
     norm_momentum: float = option(0.03, "momentum of batch norm's running statistics", 0.001, 1)
+    growth_epochs: float = option(0.0, "first epochs, which train faster on smaller images", 0)
     close_mosaic: int = option(10, "last epochs that go without mosaic, mixup and copy-paste", 0)
 
 

@@ -26,6 +26,7 @@ from onelook.training.run import Run, locked, make_run_folder, remove_run, requi
 from onelook.training.run_data import load_run_data
 from onelook.training.settings import TrainSettings
 from onelook.training.teacher import open_teacher
+from onelook.training.threads import torch_threads
 from onelook.training.trainer import EpochCallback, Trainer
 
 
@@ -225,15 +226,15 @@ def _task_notes(start: Start, dataset: Dataset) -> list[str]:
 @contextmanager
 def _torch_set_for_training(world: World) -> Iterator[None]:
     """Use every core, and let cuDNN search for its fastest kernels. Both are undone afterwards."""
-    threads = torch.get_num_threads()
+    threads = torch.get_num_threads() if world.has_fixed_threads else world.threads
     benchmark = torch.backends.cudnn.benchmark
-    if world.size > 1 or "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(world.threads)
     torch.backends.cudnn.benchmark = True  # there are few shapes, so the search soon pays
     try:
         # Triton and CUDA graphs launch on the current device, whichever holds the tensors.
-        with torch.cuda.device(world.device) if world.device.type == "cuda" else nullcontext():
+        on_device = (
+            torch.cuda.device(world.device) if world.device.type == "cuda" else nullcontext()
+        )
+        with on_device, torch_threads(threads):
             yield
     finally:
-        torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = benchmark

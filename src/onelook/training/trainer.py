@@ -1,5 +1,6 @@
 """The loop over epochs: train, validate, save."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from onelook.evaluation.report.pictures import AugmentedSample
 from onelook.evaluation.result import Evaluation
 from onelook.inference.detector import Detector
 from onelook.losses.distillation import Adapter
+from onelook.models.blocks import Bottleneck
 from onelook.models.yolov8 import YOLOv8
 from onelook.tasks import task_of
 from onelook.training.checkpoint import Checkpoint, Limits, TrainState, save_checkpoint
@@ -32,6 +34,7 @@ from onelook.training.run import Epoch, Run, write_history
 from onelook.training.schedule import Rates, rates_at
 from onelook.training.settings import TrainSettings
 from onelook.training.step import Student, TrainStep
+from onelook.training.threads import CoreSharing, torch_threads
 from onelook.training.validation_split import fingerprint_of
 from onelook.weights.files import load_model, save_model
 
@@ -66,6 +69,8 @@ class Trainer:
         self._state = TrainState(val_fingerprint=fingerprint)
         self._best_evaluation: Evaluation | None = None
         self._has_validated = False
+        may_share = world.device.type == "cpu" and world.size == 1 and not world.has_fixed_threads
+        self._core_sharing = CoreSharing(world.threads) if may_share else None
         self._start_time = time.monotonic()
 
     def restore(self, checkpoint: Checkpoint) -> None:
@@ -123,9 +128,11 @@ class Trainer:
             rates = rates_at(settings, step, progress, self._loader.steps)
             self._take_step(batch, rates)
             self._world.check_launcher()
+            if self._core_sharing:
+                self._core_sharing.adjust()
             progress = self._progress(step + 1)
             if display:
-                display.step(index + 1, progress, self._mean_losses)
+                display.step(index + 1, self._share_of_time(step + 1), self._mean_losses)
             if progress >= 1:
                 break
 
@@ -168,9 +175,18 @@ class Trainer:
         """Measure the run from 0 to 1: by steps, or by the clock if that runs out first."""
         progress = step / (self._loader.steps * self._settings.epochs)
         if self._settings.minutes:
-            seconds = self._world.from_main(lambda: time.monotonic() - self._start_time)
-            progress = max(progress, seconds / (60 * self._settings.minutes))
+            progress = max(progress, self._world.from_main(self._share_of_budget))
         return min(progress, 1.0)
+
+    def _share_of_time(self, step: int) -> float:
+        """Estimate how much of the run's time has passed. The first epochs may be quicker."""
+        work_until = self._loader.sizes.work_until
+        share = work_until(step / self._loader.steps) / work_until(self._settings.epochs)
+        return min(max(share, self._share_of_budget()), 1.0)
+
+    def _share_of_budget(self) -> float:
+        minutes = self._settings.minutes or math.inf
+        return (time.monotonic() - self._start_time) / (60 * minutes)
 
     def _finish_epoch(self, epoch: Epoch, is_last: bool) -> TrainState:
         """Validate if it is due, and save."""
@@ -206,7 +222,9 @@ class Trainer:
             if device.type == "cuda" and self._settings.amp
             else self._dtype
         )
-        evaluation = Detector(TorchBackend(model, device, dtype)).evaluate(self._dataset)
+        backend = TorchBackend(model, device, dtype)
+        with torch_threads(max(1, torch.get_num_threads() // backend.workers)):
+            evaluation = Detector(backend).evaluate(self._dataset)
         if not self._has_validated:  # later epochs would repeat these, with other numbers
             for remark in evaluation.notes:
                 note(f"Validation: {remark}")
@@ -265,6 +283,8 @@ def _make_student(
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
             layer.momentum = settings.norm_momentum
+    if device.type == "cpu":
+        _keep_bottlenecks_contiguous(model)
     if settings.freeze:
         model.backbone.requires_grad_(False).eval()
     if settings.triton and device.type == "cuda":
@@ -272,6 +292,25 @@ def _make_student(
             from onelook.backends.kernels.fusion import fuse_for_training
         fuse_for_training(model)
     return student
+
+
+def _keep_bottlenecks_contiguous(model: YOLOv8) -> None:
+    """Copy the channel slices that C2f's split and concatenation hand to its bottlenecks.
+
+    On a slice of few channels, a CPU's elementwise kernels are ten times slower than the copy.
+    """
+
+    def contiguous(x: Tensor) -> Tensor:
+        return x.contiguous(memory_format=torch.channels_last)
+
+    def copy_gradient(_layer: nn.Module, _inputs: object, output: Tensor) -> None:
+        if output.requires_grad:
+            output.register_hook(contiguous)
+
+    for layer in model.modules():
+        if isinstance(layer, Bottleneck):
+            layer.register_forward_pre_hook(lambda _, inputs: contiguous(inputs[0]))
+            layer.register_forward_hook(copy_gradient)
 
 
 def _with_ap(epoch: Epoch, evaluation: Evaluation) -> Epoch:
