@@ -7,8 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -39,9 +42,8 @@ status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
 print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
 sys.exit(status)
 """
-_ENVIRONMENT = dict(
-    os.environ
-)  # importing the peer changes this process's, OMP_NUM_THREADS included
+# Importing the peer changes this process's environment, OMP_NUM_THREADS included.
+ENVIRONMENT = dict(os.environ)
 
 
 class Cost(NamedTuple):
@@ -49,12 +51,18 @@ class Cost(NamedTuple):
     mebibytes: float
 
 
+@contextmanager
+def held_to_avx2() -> Iterator[None]:
+    """Make the processes that start meanwhile compute as on a CPU without AVX-512."""
+    limits = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    with patch.dict(ENVIRONMENT, limits):
+        yield
+
+
 def measure(*command: object) -> Cost:
     """A whole process, start-up included."""
     arguments = [sys.executable, "-c", STOPWATCH, *map(str, command)]
-    result = subprocess.run(
-        arguments, capture_output=True, text=True, cwd=SCRATCH, env=_ENVIRONMENT
-    )
+    result = subprocess.run(arguments, capture_output=True, text=True, cwd=SCRATCH, env=ENVIRONMENT)
     if result.returncode:
         sys.exit(f"{command} failed:\n{result.stderr[-3000:]}")
     return Cost(*map(float, result.stdout.split()))
@@ -63,7 +71,7 @@ def measure(*command: object) -> Cost:
 def python(script: str, *arguments: object) -> object:
     """Runs a script in a process of its own, and returns the JSON value on its last line."""
     command = [sys.executable, "-c", script, *map(str, arguments)]
-    output = subprocess.check_output(command, text=True, cwd=SCRATCH, env=_ENVIRONMENT)
+    output = subprocess.check_output(command, text=True, cwd=SCRATCH, env=ENVIRONMENT)
     return json.loads(output.splitlines()[-1])
 
 

@@ -1,6 +1,6 @@
 """Prediction on the CPU, ours beside the peer's, at imgsz 640.
 
-python benchmarks/prediction.py [--models n3 n80 s3 s80] [--parts frame int8 commands jobs exchange]
+python benchmarks/prediction.py [--models n3 n80 s3 s80] [--parts frame avx2 int8 commands jobs exchange]
 python benchmarks/prediction.py --models segment pose obb
 
 n3 is the reference checkpoint. The others are networks of that scale and class count with random weights,
@@ -17,7 +17,18 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from peer import SCRATCH, SHARED, copy_for_peer, fresh, ours, python, row, yolo
+from peer import (
+    ENVIRONMENT,
+    SCRATCH,
+    SHARED,
+    copy_for_peer,
+    fresh,
+    held_to_avx2,
+    ours,
+    python,
+    row,
+    yolo,
+)
 from PIL import Image
 
 import onelook
@@ -123,6 +134,7 @@ def race(frame: Path, contenders: dict[str, tuple[str, object, dict]]) -> dict[s
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            env=ENVIRONMENT,
         )
         for name, (side, model, options) in contenders.items()
     }
@@ -176,6 +188,17 @@ def frames(name: str, weights: Path, int8: bool) -> None:
         compare(
             name, f"{size[0]}x{size[1]} frame, ms; peer's default", times["default"], times["ours"]
         )
+
+
+def frame_with_avx2(name: str, weights: Path) -> None:
+    # OpenVINO goes on offering bfloat16 under that limit, which such a CPU would not.
+    contenders = {
+        "ours": ("ours", weights, {"device": "cpu", "precision": "float32"}),
+        "peer": ("peer", weights, {"device": "cpu"}),
+    }
+    with held_to_avx2():
+        times = race(save_frame(), contenders)
+    compare(name, "1280x720 frame, AVX2, ms; peer's default", times["peer"], times["ours"])
 
 
 def other_head(task: str) -> None:
@@ -280,6 +303,11 @@ def jobs(name: str, weights: Path) -> None:
     compare(name, "labels and pictures for every fifth frame, s", peer.seconds, own.seconds)
 
     (folder := fresh("export")).mkdir()
+    for format in ("onnx", "openvino"):
+        peer = yolo("export", model=shutil.copy(weights, folder), format=format, imgsz=640)
+        own = ours("export", weights, format=format, imgsz=640, out=fresh("own"))
+        compare(name, f"export to {format}, s", peer.seconds, own.seconds)
+
     peer = yolo("export", model=shutil.copy(weights, folder), format="ncnn", imgsz=320, half=True)
     own = ours("export", weights, format="ncnn", imgsz=320, out=folder / "own")
     compare(name, "export to NCNN, s", peer.seconds, own.seconds)
@@ -323,7 +351,7 @@ def main() -> None:
     )
     parser.add_argument("--models", nargs="+", default=["n3", "n80", "s3", "s80"])
     parser.add_argument(
-        "--parts", nargs="+", default=["frame", "int8", "commands", "jobs", "exchange"]
+        "--parts", nargs="+", default=["frame", "avx2", "int8", "commands", "jobs", "exchange"]
     )
     options = parser.parse_args()
     row("model", "job", "peer", "onelook", "ratio")
@@ -334,6 +362,8 @@ def main() -> None:
         weights = make_model(name)
         if "frame" in options.parts:
             frames(name, weights, int8=False)
+        if "avx2" in options.parts:
+            frame_with_avx2(name, weights)
         if "int8" in options.parts:
             frames(name, weights, int8=True)
         if "commands" in options.parts:

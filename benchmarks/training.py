@@ -2,16 +2,20 @@
 
 python benchmarks/training.py speed       5 epochs on Aquarium
 python benchmarks/training.py accuracy    30 epochs on BCCD and Aquarium
+python benchmarks/training.py busy        ours on two cores of which one is taken, and on one core
 
 With `--data potholes cattle ssdd`, both sides train masks, keypoints and rotated boxes.
 """
 
 import argparse
 import json
+import os
+import subprocess
 import sys
+from contextlib import nullcontext
 from typing import NamedTuple
 
-from peer import SHARED, copy_for_peer, fresh, measure, ours, peer_ap, row, yolo
+from peer import SHARED, copy_for_peer, fresh, held_to_avx2, measure, ours, peer_ap, row, yolo
 
 import onelook
 from onelook.machine import cores
@@ -28,6 +32,7 @@ PEER_NETWORKS = {
 PRESETS = {
     "speed": {"data": ["aquarium"], "epochs": 5, "peers": ["default", "fastest"]},
     "accuracy": {"data": ["bccd", "aquarium"], "epochs": 30, "peers": ["default", "tuned"]},
+    "busy": {"data": ["aquarium"], "epochs": 2},
 }
 
 # By default the peer trains on one thread, and it resets the count as it starts.
@@ -75,6 +80,28 @@ def train_ours(dataset: onelook.Dataset, imgsz: int, epochs: int, *switches: str
     return Result(cost.seconds, onelook.Detector(out).evaluate(dataset).ap)
 
 
+def beside_a_busy_core(dataset: onelook.Dataset, imgsz: int, epochs: int) -> None:
+    allowed = os.sched_getaffinity(0)
+    first, second, *_ = sorted(allowed)
+    os.sched_setaffinity(0, {first})
+    alone = train_ours(dataset, imgsz, epochs)
+
+    os.sched_setaffinity(0, {first, second})
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as other_program:
+        try:
+            beside = train_ours(dataset, imgsz, epochs)
+        finally:
+            other_program.kill()
+    os.sched_setaffinity(0, allowed)
+    row(dataset.root.name, "onelook, on one core", *alone, 1.0)
+    row(
+        dataset.root.name,
+        "onelook, one of two cores taken",
+        *beside,
+        beside.seconds / alone.seconds,
+    )
+
+
 def main() -> None:
     peers = {
         "default": {},
@@ -88,17 +115,22 @@ def main() -> None:
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--peers", nargs="*", choices=peers)
     parser.add_argument("--imgsz", type=int, default=320)
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2 and float32")
     parser.set_defaults(**PRESETS[parser.parse_args().preset])
     options = parser.parse_args()
 
     row("data", "run", "seconds", "AP", "its time / ours")
     for name in options.data:
         dataset = onelook.load_dataset(SHARED / "datasets" / name)
-        own = train_ours(dataset, options.imgsz, options.epochs)
-        row(name, "onelook", *own, 1.0)
-        for peer in options.peers:
-            result = train_peer(dataset, options.imgsz, options.epochs, **peers[peer])
-            row(name, f"peer, {peer}", *result, result.seconds / own.seconds)
+        with held_to_avx2() if options.avx2 else nullcontext():
+            if options.preset == "busy":
+                beside_a_busy_core(dataset, options.imgsz, options.epochs)
+                continue
+            own = train_ours(dataset, options.imgsz, options.epochs)
+            row(name, "onelook", *own, 1.0)
+            for peer in options.peers:
+                result = train_peer(dataset, options.imgsz, options.epochs, **peers[peer])
+                row(name, f"peer, {peer}", *result, result.seconds / own.seconds)
 
 
 if __name__ == "__main__":
