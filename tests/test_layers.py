@@ -10,7 +10,7 @@ import onelook
 ORDER = """
 errors console options machine parallel
 structures io datasets models weights augment losses tasks backends evaluation inference export
-training serving cli
+training compression serving cli
 """.split()
 WITHOUT_TORCH = (
     "structures",

@@ -17,6 +17,7 @@ _MODULE_OF = {
     "Sample": "datasets.dataset",
     "Targets": "losses.assigner",
     "check_dataset": "datasets.check",
+    "compress": "compression.compress",
     "export_model": "export.exporter",
     "load_dataset": "datasets.load",
     "load_model": "weights.files",
@@ -25,6 +26,7 @@ _MODULE_OF = {
 }
 
 if TYPE_CHECKING:
+    from onelook.compression.compress import compress as compress
     from onelook.datasets.check import check_dataset as check_dataset
     from onelook.datasets.dataset import Dataset as Dataset
     from onelook.datasets.dataset import Sample as Sample

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NoReturn, get_args
 
 from onelook import __version__
 from onelook.augment.settings import AugmentSettings
+from onelook.compression.settings import CompressSettings
 from onelook.errors import InputError
 from onelook.export.settings import ExportSettings
 from onelook.inference.settings import EngineSettings, FilterSettings, TrackSettings
@@ -59,6 +60,7 @@ def make_parser() -> Parser:
     _add_predict_options(command("predict", "Find objects in images, folders, videos and streams."))
     _add_label_options(command("label", "Pre-label photos or video frames, as a new data set."))
     _add_export_options(command("export", "Write a model in another format, and check the result."))
+    _add_compress_options(command("compress", "Make a trained model smaller and faster."))
     _add_serve_options(command("serve", "Answer predictions over HTTP, with a page to try them."))
     return parser
 
@@ -168,6 +170,14 @@ def _add_export_options(parser: Parser) -> None:
     add("--out", metavar="PATH", help="the file or folder to write (default: beside the model)")
     add("--int8", metavar="DATA", help="quantise to INT8, calibrated on this data set")
     _add_settings(parser, ExportSettings)
+
+
+def _add_compress_options(parser: Parser) -> None:
+    add = parser.add_argument
+    add("model", metavar="M", help="a weight file or a run folder")
+    add("--data", metavar="DATA", required=True, help="the data set that it was trained on")
+    add("--out", metavar="DIR", help="the run folder (default: runs/train, runs/train2, ...)")
+    _add_settings(parser, CompressSettings)
 
 
 def _add_settings(

@@ -44,6 +44,18 @@ def keep_classes(dataset: Dataset, classes: Iterable[str | int] | str | int) -> 
     return _renumbered(dataset, [dataset.names[class_id] for class_id in kept], new_ids)
 
 
+def with_classes_of(dataset: Dataset, names: Sequence[str]) -> Dataset:
+    """Give a data set a model's classes, in the model's order. It must have them all."""
+    new_ids = match_names(dataset.names, names)
+    lacking = [name for class_id, name in enumerate(names) if class_id not in new_ids]
+    require(
+        not lacking,
+        f"{dataset.root} lacks the model's classes {', '.join(lacking)}. "
+        "Give the data that the model was trained on.",
+    )
+    return _renumbered(dataset, list(names), new_ids)
+
+
 def take_fraction(dataset: Dataset, fraction: float) -> Dataset:
     """Keep a random share of the training images. A larger share includes every smaller one."""
     samples = dataset.split("train")

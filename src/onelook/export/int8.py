@@ -21,11 +21,15 @@ CALIBRATION_IMAGES = 200
 
 
 def read_calibration_images(
-    dataset: Dataset, imgsz: int, stride: int, fixed_size: tuple[int, int] | None
+    dataset: Dataset,
+    imgsz: int,
+    stride: int,
+    fixed_size: tuple[int, int] | None,
+    count: int = CALIBRATION_IMAGES,
 ) -> list[Array]:
     """Letterbox a random choice of the training images, the same each time."""
     samples = dataset.splits.get("train") or dataset.split("all")
-    chosen = np.random.default_rng(0).permutation(len(samples))[:CALIBRATION_IMAGES]
+    chosen = np.random.default_rng(0).permutation(len(samples))[:count]
     images = []
     for index in chosen:
         pixels, header = read_for_size(samples[index].path, imgsz)

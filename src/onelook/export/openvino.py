@@ -22,7 +22,7 @@ STANDARD_GRAPH = "model.xml"
 
 def write_openvino(
     folder: Path,
-    standard_graph: bytes,
+    standard_graph: bytes | None,
     sparse_graph: bytes | None,
     metadata: Metadata,
     calibration_images: Sequence[Array],
@@ -33,10 +33,11 @@ def write_openvino(
     """
     start_folder(folder, metadata)
     core = openvino_core()
-    model = core.read_model(standard_graph)
-    if calibration_images:
-        model = quantise(model, calibration_images, standard_input)
-    _save(model, folder / STANDARD_GRAPH)
+    if standard_graph:
+        model = core.read_model(standard_graph)
+        if calibration_images:
+            model = quantise(model, calibration_images, standard_input)
+        _save(model, folder / STANDARD_GRAPH)
 
     if sparse_graph:
         model = core.read_model(sparse_graph)
