@@ -192,9 +192,12 @@ def main() -> None:
     parser.add_argument(
         "--ways", nargs="+", choices=("command", "python"), default=["command", "python"]
     )
+    parser.add_argument("--jobs", nargs="+", help="only these, such as track")
     options = parser.parse_args()
     row("input", "job", "way", "peer, s", "onelook, s", "ratio", "peer, MiB", "onelook, MiB")
     for given in (INPUTS[name](times) for name in options.inputs for times in options.sizes):
+        if options.jobs:
+            given = given._replace(jobs=tuple(job for job in given.jobs if job in options.jobs))
         model = make_model(given.model)
         ours(
             "predict", BCCD.splits["val"][0].path, model=model
