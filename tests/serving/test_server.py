@@ -31,7 +31,7 @@ def serving(*options):
 
 @pytest.fixture(scope="module")
 def client(weights):
-    with serving("--model", weights, "--max-mb=0.5", "--queue=2") as (_, client):
+    with serving("--model", weights, "--max-mb=0.5") as (_, client):
         yield client
 
 
@@ -67,14 +67,17 @@ def test_a_large_body_is_refused_before_it_has_all_come(client):
         assert b" 413 " in connection.recv(100)
 
 
-def test_a_full_queue_answers_503_and_frees_the_places_of_clients_that_leave(client, photo):
+def test_a_full_queue_answers_503_and_frees_the_places_of_clients_that_leave(weights, photo):
     def status():
         return client.post("/predict", files={"image": photo.read_bytes()}).status_code
 
-    with begin_upload(client, b"Content-Length: 99"), begin_upload(client, b"Content-Length: 99"):
-        wait_for(lambda: status() == 503)
-        assert client.get("/health").status_code == 200
-    wait_for(lambda: status() == 200)
+    headers = b"Expect: 100-continue\r\nContent-Length: 99"
+    with serving("--model", weights, "--queue=2") as (_, client):
+        with begin_upload(client, headers) as first, begin_upload(client, headers) as second:
+            assert b" 100 " in first.recv(100) and b" 100 " in second.recv(100)  # both have places
+            assert status() == 503
+            assert client.get("/health").status_code == 200
+        wait_for(lambda: status() == 200)
 
 
 def test_sigterm_lets_a_request_finish(weights, photo):
