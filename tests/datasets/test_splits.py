@@ -136,7 +136,10 @@ def test_the_sorted_search_finds_what_comparing_every_pair_finds(seed):
         matches = duplicates.best_matches(signatures.take(np.s_[:25]), signatures.take(np.s_[25:]))
         groups = duplicates.group_near_duplicates(signatures, [Path(str(n)) for n in range(40)])
     assert np.array_equal(matches != duplicates.NO_MATCH, is_similar[:25, 25:].any(axis=1))
-    assert np.array_equal(groups.group_of[:, None] == groups.group_of, is_similar)
+    are_neighbours = np.abs(np.arange(40)[:, None] - np.arange(40)) == 1
+    are_frames = are_neighbours & (products >= duplicates.SIMILAR_NEIGHBOURS * duplicates.LENGTH**2)
+    is_chained = np.linalg.matrix_power(is_similar | are_frames, 40)
+    assert np.array_equal(groups.group_of[:, None] == groups.group_of, is_chained)
 
 
 @pytest.fixture
