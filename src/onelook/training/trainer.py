@@ -8,32 +8,30 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from onelook.backends.cuda_graph import CudaGraph
 from onelook.backends.devices import prediction_dtype, training_dtype
 from onelook.backends.pytorch import TorchBackend
 from onelook.console import note
-from onelook.errors import needs_extra, require
+from onelook.errors import require
 from onelook.evaluation.report.page import TrainingRecord, write_report
 from onelook.evaluation.report.pictures import AugmentedSample
 from onelook.evaluation.result import Evaluation
 from onelook.inference.detector import Detector
-from onelook.losses.distillation import Adapter
-from onelook.models.blocks import Bottleneck
 from onelook.models.yolov8 import YOLOv8
 from onelook.tasks import task_of
 from onelook.training.checkpoint import Checkpoint, Limits, TrainState, save_checkpoint
 from onelook.training.data import TrainingData, make_loader
 from onelook.training.distributed import World
-from onelook.training.initial_model import seeded
 from onelook.training.loader import Batch
 from onelook.training.progress import ProgressDisplay
 from onelook.training.run import Epoch, Run, write_history
 from onelook.training.schedule import Rates, rates_at
 from onelook.training.settings import TrainSettings
-from onelook.training.step import Student, TrainStep
+from onelook.training.step import TrainStep
+from onelook.training.student import make_student
 from onelook.training.threads import CoreSharing, torch_threads
 from onelook.training.validation_split import fingerprint_of
 from onelook.weights.files import load_model, save_model
@@ -57,7 +55,7 @@ class Trainer:
         self._dtype = training_dtype(world.device) if settings.amp else torch.float32
 
         self._loader = make_loader(data, model.spec, settings, world)
-        student = _make_student(model, data, settings, world.device)
+        student = make_student(model, data, settings, world.device)
         self._step = TrainStep(student, self._task, self._loader, settings, self._dtype)
         self._graph = CudaGraph(
             self._step_on_tensors, world.device, enabled=settings.cuda_graph, warm_up=12
@@ -268,49 +266,6 @@ class Trainer:
             samples.append(AugmentedSample(pixels, own.xyxy, own.class_ids, geometry))
         record = TrainingRecord(self._state.history, self._settings.to_dict(), samples)
         write_report(self._run.report, {str(self._run.best): evaluation}, record)
-
-
-def _make_student(
-    model: YOLOv8, data: TrainingData, settings: TrainSettings, device: torch.device
-) -> Student:
-    """Put the model on its device, in the mode and form in which it trains."""
-    adapter = None
-    if data.teacher:
-        with seeded(settings.seed):
-            adapter = Adapter(model.spec, data.teacher.teaches_neck)
-    student = Student(model, adapter).to(device).train()
-
-    for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = settings.norm_momentum
-    if device.type == "cpu":
-        _keep_bottlenecks_contiguous(model)
-    if settings.freeze:
-        model.backbone.requires_grad_(False).eval()
-    if settings.triton and device.type == "cuda":
-        with needs_extra("triton", "The triton setting"):
-            from onelook.backends.kernels.fusion import fuse_for_training
-        fuse_for_training(model)
-    return student
-
-
-def _keep_bottlenecks_contiguous(model: YOLOv8) -> None:
-    """Copy the channel slices that C2f's split and concatenation hand to its bottlenecks.
-
-    On a slice of few channels, a CPU's elementwise kernels are ten times slower than the copy.
-    """
-
-    def contiguous(x: Tensor) -> Tensor:
-        return x.contiguous(memory_format=torch.channels_last)
-
-    def copy_gradient(_layer: nn.Module, _inputs: object, output: Tensor) -> None:
-        if output.requires_grad:
-            output.register_hook(contiguous)
-
-    for layer in model.modules():
-        if isinstance(layer, Bottleneck):
-            layer.register_forward_pre_hook(lambda _, inputs: contiguous(inputs[0]))
-            layer.register_forward_hook(copy_gradient)
 
 
 def _with_ap(epoch: Epoch, evaluation: Evaluation) -> Epoch:
