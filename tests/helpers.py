@@ -18,7 +18,9 @@ from onelook.structures.detections import Detections
 FIXTURES = Path(__file__).parent / "fixtures"
 TINY = {"width": 0.06, "imgsz": 64, "batch": 4, "device": "cpu"}  # a run that takes about a second
 COMMAND = [sys.executable, "-m", "onelook"]
-seeds = st.integers(0, 2**32 - 1)
+# Few enough to have all been run. From a wide range of integers, Hypothesis also draws the
+# constants in whichever modules are loaded, and so other ones from run to run.
+seeds = st.sampled_from(range(200))
 
 
 def run_command(*arguments, **options):

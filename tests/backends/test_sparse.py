@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from helpers import seeds
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -50,7 +51,7 @@ def test_the_spec_decides_reg_max_and_the_activation_in_sppf(weights, images, tm
     assert_same_as_pytorch(tmp_path / "a.safetensors", images, "onnxruntime", 0.0)
 
 
-@given(st.integers(0, 2**32 - 1), st.sampled_from([1, 100, 1e4, 1e9]), st.sampled_from([2, 16]))
+@given(seeds, st.sampled_from([1, 100, 1e4, 1e9]), st.sampled_from([2, 16]))
 def test_numpy_decodes_boxes_as_the_model_does(seed, scale, reg_max):
     anchors = make_anchors(32, 64, (8, 16, 32))
     generator = torch.Generator().manual_seed(seed)
