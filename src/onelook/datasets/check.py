@@ -22,6 +22,7 @@ from onelook.datasets.load import Data, load_dataset
 from onelook.errors import InputError
 from onelook.io.images import JPEG_END, JPEG_START, read_for_size
 from onelook.io.limits import check_imgsz
+from onelook.models.spec import DEFAULT_IMGSZ
 from onelook.structures.boxes import Array, sides
 
 SMALLEST_SIDE = 4  # px at imgsz; shorter objects are not learned well
@@ -68,7 +69,7 @@ class Findings:
         }
 
 
-def check_dataset(data: Data, imgsz: int = 640) -> Findings:
+def check_dataset(data: Data, imgsz: int = DEFAULT_IMGSZ) -> Findings:
     """Count a data set's objects, and list its problems for training at `imgsz`."""
     check_imgsz(imgsz)
     dataset = load_dataset(data)

@@ -15,6 +15,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 
 from onelook.errors import InputError, is_out_of_memory, needs_extra
 from onelook.io import limits
+from onelook.io.pages import page_frames
 from onelook.io.pixels import Turn, from_array, turn_upright
 from onelook.structures.boxes import Array
 
@@ -46,10 +47,6 @@ TURN_FOR_ORIENTATION = {
     7: Turn(transpose=True, mirror_x=True, mirror_y=True),
     8: Turn(transpose=True, mirror_y=True),
 }
-TIFF_SUBFILE_TYPE = 254
-TIFF_REDUCED_OR_MASK = 0b101
-TIFF_WIDTH = 256
-TIFF_TILE_WIDTH = 322
 
 
 class Header(NamedTuple):
@@ -73,7 +70,7 @@ def is_image(path: Path | str) -> bool:
 def read_header(source: EncodedImage, page: int = 0) -> Header:
     """Read the size of one page, counted from 0, and the number of pages."""
     with _opened(source) as image:
-        return _go_to_page(image, page, _page_frames(image), source)
+        return _go_to_page(image, page, page_frames(image), source)
 
 
 def read_image(source: EncodedImage, page: int = 0) -> Array:
@@ -89,7 +86,7 @@ def read_for_size(source: EncodedImage, imgsz: int | None, page: int = 0) -> tup
     as the result is at least one and a half times `imgsz`.
     """
     with _opened(source) as image:
-        header = _go_to_page(image, page, _page_frames(image), source)
+        header = _go_to_page(image, page, page_frames(image), source)
         return _decode(image, header, source, imgsz), header
 
 
@@ -98,7 +95,7 @@ def read_pages(source: EncodedImage, imgsz: int | None = None) -> Iterator[tuple
     with ExitStack() as stack:
         with _reading(source):
             image = stack.enter_context(_open(source))
-            frames = _page_frames(image)
+            frames = page_frames(image)
         for page in range(len(frames)):
             with _reading(source):  # left before each yield, since the caller's code runs there
                 header = _go_to_page(image, page, frames, source)
@@ -195,47 +192,6 @@ def _exif_turn(image: Image.Image) -> Turn:
         return Turn()
     orientation = image.getexif().get(EXIF_ORIENTATION, 1)
     return TURN_FOR_ORIENTATION.get(orientation, Turn())
-
-
-# Pages
-
-
-def _page_frames(image: ImageFile.ImageFile) -> list[int]:
-    """List which of Pillow's frames are pages."""
-    if image.format in ("JPEG", "MPO"):  # further frames are previews, depth maps or a second eye
-        return [0]
-    if image.format == "TIFF":
-        return _tiff_page_frames(image) or [0]
-    frames = range(getattr(image, "n_frames", 1))
-    primary = image.tell()  # in HEIC it need not be the first
-    return [primary, *(frame for frame in frames if frame != primary)]
-
-
-def _tiff_page_frames(image: ImageFile.ImageFile) -> list[int]:
-    """Leave out a TIFF's masks and reduced copies. Only tags are read: Pillow cannot open masks."""
-    from PIL.TiffImagePlugin import ImageFileDirectory_v2
-
-    file = image.fp
-    assert file is not None
-    file.seek(0)
-    start = file.read(16)
-    is_big_tiff = start[2] == 43
-    tags = ImageFileDirectory_v2(start if is_big_tiff else start[:8])
-
-    frames: list[int] = []
-    offsets: set[int] = set()
-    full_width = 0
-    while tags.next and tags.next not in offsets:
-        offsets.add(tags.next)
-        file.seek(tags.next)
-        tags.load(file)
-        width = tags.get(TIFF_WIDTH, 0)
-        is_flagged = tags.get(TIFF_SUBFILE_TYPE, 0) & TIFF_REDUCED_OR_MASK
-        is_pyramid_level = TIFF_TILE_WIDTH in tags and width < full_width  # not always flagged
-        if width and not is_flagged and not is_pyramid_level:
-            frames.append(len(offsets) - 1)
-            full_width = max(full_width, width)
-    return frames
 
 
 def _go_to_page(image: Image.Image, page: int, frames: list[int], source: EncodedImage) -> Header:
