@@ -30,7 +30,7 @@ def program() -> int:
     Importing PyTorch or reading labels makes millions of lasting objects. By default the garbage
     collector would go through them again and again, and once more at the exit.
     """
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     status = main()
     gc.freeze()
     return status

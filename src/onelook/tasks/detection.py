@@ -75,7 +75,7 @@ class DetectionTask:
         """Give the geometry of an augmented batch's objects."""
         return None
 
-    def make_targets(self, labels: "Labels", length: int, rng: np.random.Generator) -> "Targets":
+    def make_targets(self, labels: "Labels", length: int, rng: "np.random.Generator") -> "Targets":
         """Turn an augmented batch's labels into the loss's targets, padded to `length` rows."""
         import torch
 
@@ -97,7 +97,7 @@ class DetectionTask:
             geometry=tuple(map(padded, self.geometry_targets(labels, rng))),
         )
 
-    def geometry_targets(self, labels: "Labels", rng: np.random.Generator) -> Sequence[Array]:
+    def geometry_targets(self, labels: "Labels", rng: "np.random.Generator") -> Sequence[Array]:
         """Give what the loss needs besides boxes: arrays with a row for each object."""
         return ()
 

@@ -72,7 +72,7 @@ class PoseTask(DetectionTask):
     def geometry_of(self, labels: "Labels") -> Keypoints:
         return Keypoints(labels.keypoints, self._skeleton)
 
-    def geometry_targets(self, labels: "Labels", rng: np.random.Generator) -> Sequence[Array]:
+    def geometry_targets(self, labels: "Labels", rng: "np.random.Generator") -> Sequence[Array]:
         """Give the arrays of `losses.keypoints.KeypointTargets`."""
         is_labelled = labels.keypoints[..., 2] > 0
         points = labels.keypoints[..., :2] * is_labelled[..., None]

@@ -65,7 +65,7 @@ class RotatedTask(DetectionTask):
         fitted = [rotated_boxes.fit(parts[0], angle) for parts, angle in in_view]
         return RotatedBoxes(np.array(fitted, np.float32).reshape(-1, 5))
 
-    def geometry_targets(self, labels: "Labels", rng: np.random.Generator) -> Sequence[Array]:
+    def geometry_targets(self, labels: "Labels", rng: "np.random.Generator") -> Sequence[Array]:
         return (self.geometry_of(labels).xywhr,)
 
     def make_loss(self, spec: ModelSpec, settings: LossSettings) -> Loss:

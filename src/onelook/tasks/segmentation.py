@@ -66,7 +66,7 @@ class SegmentationTask(DetectionTask):
         size = labels.size
         return Masks([masks.from_polygons(parts, size, size) for parts in labels.polygons])
 
-    def geometry_targets(self, labels: "Labels", rng: np.random.Generator) -> Sequence[Array]:
+    def geometry_targets(self, labels: "Labels", rng: "np.random.Generator") -> Sequence[Array]:
         """Lay a grid over each object, as `losses.masks.MaskTargets` describes.
 
         A predicted box may be larger than the true one, so the grid reaches beyond that. Its
