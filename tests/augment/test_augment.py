@@ -3,6 +3,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 from helpers import seeds
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onelook.augment.labels import LabelTable
-from onelook.augment.plan import draw_plan, views_per_image
+from onelook.augment.plan import Plan, draw_plan, views_per_image
 from onelook.augment.render import FeatureMaps, jitter_colour, render_features, render_images
 from onelook.augment.render_cpu import render_images_on_cpu
 from onelook.augment.settings import AugmentSettings
@@ -76,6 +77,21 @@ def test_opencv_renders_what_the_lookup_renders(seed, settings, size):
     plan, _ = draw_plan(rng, tiles, table, settings, size)
     levels = 255 * (render_images_on_cpu(pool, plan) - render_images(pool, plan)).abs()
     assert levels.mean() < 2 and (levels > 10).float().mean() < 0.03  # the seams between tiles
+
+
+@given(seeds, any_settings(hsv_h=0.5), st.sampled_from([24, 40]))
+def test_the_kernel_renders_what_the_lookup_renders(seed, settings, size):
+    kernel = pytest.importorskip("onelook.augment.render_triton")
+    rng = np.random.default_rng(seed)
+    table, pool = painted(rng, polygons=True)
+    pool[:, 1:-1, 1:-1] = torch.from_numpy(rng.integers(0, 256, (3, SIZE, SIZE, 3), np.uint8))
+    tiles = rng.integers(0, 3, (2 * views_per_image(settings), 4))
+    plan, _ = draw_plan(rng, tiles, table, settings, size)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    on_device = Plan(*(tensor.to(device) for tensor in plan))
+    images = kernel.render_images_in_triton(pool.to(device), on_device, torch.float32).cpu()
+    differs = (images - render_images(pool, plan)).abs() > 0.001
+    assert differs.float().mean() < 0.001  # rounding can move a pixel across a seam
 
 
 @given(seeds, st.booleans(), any_settings(**PLAIN))

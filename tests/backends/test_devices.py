@@ -48,7 +48,7 @@ def test_each_card_gets_a_precision_that_works(monkeypatch, name, capability, tr
 def test_every_backend_on_a_gpu_runs_in_one_lasting_thread(weights, monkeypatch):
     threads = set()
     monkeypatch.setattr(
-        TorchBackend, "_find_candidates", lambda *_: threads.add(threading.current_thread())
+        TorchBackend, "_run_here", lambda *_: threads.add(threading.current_thread())
     )
     for _ in range(2):
         backend = TorchBackend(load_model(weights), torch.device("meta"))

@@ -90,7 +90,7 @@ def traced(function, *inputs):
 
 @pytest.mark.parametrize("case", ["muon", "sgd", "teacher", *TASKS[1:]])
 def test_the_step_has_static_shapes_and_reads_nothing_back(data, weights, case, monkeypatch):
-    monkeypatch.setattr("onelook.training.loader._render", render_images)  # as a GPU renders
+    monkeypatch.setattr("onelook.training.data.render_images_on_cpu", render_images)  # as a GPU
     options = {
         "muon": {"reach": True},
         "sgd": {"optimizer": "sgd", "mixup": 0.5, "copy_paste": 0.5},
@@ -244,6 +244,7 @@ def test_buckets_hold_every_box_and_are_few():
 @pytest.mark.parametrize("optimizer", ["muon", "sgd"])
 @pytest.mark.parametrize("task", TASKS)
 def test_a_replayed_step_equals_the_eager_one(data, monkeypatch, task, optimizer):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     device = torch.device("cuda", 0)
 

@@ -2,14 +2,20 @@
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from onelook.backends import exported, litert, ncnn, sparse
 from onelook.backends.onnxruntime import OnnxRuntimeSession
 from onelook.backends.openvino import OpenVinoSession
 from onelook.backends.protocol import Backend, GraphSource, Session
-from onelook.errors import needs_full_install, require
+from onelook.errors import needs_extra, needs_full_install, require
 from onelook.machine import has_nvidia_gpu
 from onelook.weights.hub import WEIGHT_SUFFIXES
+
+if TYPE_CHECKING:
+    import torch
+
+    from onelook.models.yolov8 import YOLOv8
 
 CPU_ENGINES = ("openvino", "onnxruntime")
 
@@ -30,8 +36,8 @@ def open_backend(path: Path, device: str, engine: str, full_precision: bool) -> 
     if device == "auto":
         can_use_gpu = is_weights and engine not in CPU_ENGINES
         device = "cuda" if can_use_gpu and _has_cuda() else "cpu"
-    if engine == "auto":
-        engine = _installed_engine(path, is_weights) if device == "cpu" else "torch"
+    if engine == "auto" and device == "cpu":
+        engine = _installed_engine(path, is_weights)
 
     if engine in CPU_ENGINES:
         require(device == "cpu", f"The {engine} engine runs on the device cpu, not '{device}'.")
@@ -81,19 +87,32 @@ def _open_without_pytorch(
 def _open_in_pytorch(path: Path, device_name: str, engine: str, full_precision: bool) -> Backend:
     import torch
 
-    from onelook.backends.cuda import CudaBackend
     from onelook.backends.devices import pick_device, prediction_dtype
-    from onelook.backends.pytorch import TorchBackend
     from onelook.weights.files import load_model
 
     device = pick_device(device_name)
     dtype = torch.float32 if full_precision else prediction_dtype(device)
-    if engine == "torch":
-        return TorchBackend(load_model(path), device, dtype)
+    return pytorch_backend(load_model(path), device, dtype, engine)
+
+
+def pytorch_backend(
+    model: "YOLOv8", device: "torch.device", dtype: "torch.dtype", engine: str
+) -> Backend:
+    """Put a model in the engine `torch`, `cuda` or `triton`, or with `auto` in the fastest."""
+    from onelook.backends.cuda import CudaBackend
+    from onelook.backends.devices import can_use_triton
+    from onelook.backends.pytorch import TorchBackend
+
+    if engine == "torch" or (engine == "auto" and device.type != "cuda"):
+        return TorchBackend(model, device, dtype)
     require(
         device.type == "cuda", f"The {engine} engine needs an NVIDIA GPU. Leave the engine at auto."
     )
-    return CudaBackend(load_model(path), device, dtype, triton=engine == "triton")
+    if engine == "cuda" or (engine == "auto" and not can_use_triton(device)):
+        return CudaBackend(model, device, dtype)
+    with needs_extra("triton", "The triton engine"):
+        from onelook.backends.triton import TritonBackend
+    return TritonBackend(model, device, dtype)
 
 
 def _has_cuda() -> bool:

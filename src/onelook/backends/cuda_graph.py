@@ -13,8 +13,10 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
+from onelook.backends.devices import free_memory
+
 Output = TypeVar("Output")
-Shapes = tuple[torch.Size, ...]
+Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class CudaGraph(Generic[Output]):
         device: torch.device,
         enabled: bool = True,
         warm_up: int = 0,
-        max_graphs: int = 32,
+        max_graphs: int = 64,
     ) -> None:
         self._function = function
         self._device = device
@@ -70,6 +72,9 @@ class CudaGraph(Generic[Output]):
             yield
         outer_stream.wait_stream(self._stream)
 
+    def has_captured(self, *shapes: tuple[int, ...]) -> bool:
+        return self._captures.get(shapes) is not None
+
     def __call__(self, *inputs: Tensor) -> Output:
         if self._stream is None:
             return self._run_eagerly(inputs)
@@ -77,19 +82,28 @@ class CudaGraph(Generic[Output]):
         shapes = tuple(tensor.shape for tensor in inputs)
         is_new = shapes not in self._captures
         capture = self._captures.pop(shapes, None)
-        with self.stream():
-            # New shapes start cuDNN's search and Triton's compiler, which cannot be captured.
-            if is_new or self._warm_up_left > 0:
-                self._warm_up_left -= 1
+        # New shapes start cuDNN's search and Triton's compiler, which cannot be captured.
+        if is_new or self._warm_up_left > 0:
+            self._warm_up_left -= 1
+            self._make_room()
+            with self.stream():
                 output = self._run_eagerly(inputs)
-            else:
-                capture = capture or self._capture(inputs)
-                output = capture.replay(inputs)
+        else:
+            capture = capture or self._capture(inputs)
+            output = capture.replay(inputs)
 
         self._captures[shapes] = capture
         if len(self._captures) > self._max_graphs:
             self._captures.popitem(last=False)
         return output
+
+    def _make_room(self) -> None:
+        """An eager run needs as much memory as the graphs hold. If that is short, they go."""
+        is_short = free_memory(self._device) < torch.cuda.memory_reserved(self._device)
+        if is_short and any(self._captures.values()):
+            torch.cuda.synchronize(self._device)
+            self._captures = OrderedDict.fromkeys(self._captures)
+            torch.cuda.empty_cache()
 
     def _run_eagerly(self, inputs: Sequence[Tensor]) -> Output:
         is_cuda = self._device.type == "cuda"
@@ -102,8 +116,11 @@ class CudaGraph(Generic[Output]):
         if not any(self._captures.values()):
             self._memory_pool = torch.cuda.graph_pool_handle()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(
-            graph, self._memory_pool, self._stream, capture_error_mode="thread_local"
+        with (
+            self.stream(),
+            torch.cuda.graph(
+                graph, self._memory_pool, self._stream, capture_error_mode="thread_local"
+            ),
         ):
             output = self._function(*graph_inputs)
         return _Capture(graph, graph_inputs, output)

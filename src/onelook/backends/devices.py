@@ -3,6 +3,7 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from importlib.util import find_spec
 
 import torch
 
@@ -70,6 +71,29 @@ def _cuda_fault(index: int) -> str | None:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         return f"PyTorch {torch.__version__} cannot run on GPU {index} ({cause})."
     return None
+
+
+@cache
+def can_use_triton(device: torch.device) -> bool:
+    """Tell whether Triton works here. It supports Ampere and later, and needs a C compiler."""
+    is_supported = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    if not (is_supported and find_spec("triton")):
+        return False
+    try:
+        from triton.runtime import driver
+
+        driver.active.get_current_target()  # builds Triton's own C module, or finds it cached
+    except Exception as error:  # from the compiler, the cache folder or the driver
+        note(f"Triton cannot run here, so the GPU is slower than it could be: {error}")
+        return False
+    return True
+
+
+def free_memory(device: torch.device) -> int:
+    """Return the bytes that PyTorch can still take from an NVIDIA GPU, within any cap."""
+    free, total = torch.cuda.mem_get_info(device)
+    cap = total * torch.cuda.get_per_process_memory_fraction(device)
+    return int(min(free, cap - torch.cuda.memory_reserved(device)))
 
 
 def training_dtype(device: torch.device) -> torch.dtype:

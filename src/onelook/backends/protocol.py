@@ -1,14 +1,14 @@
 """What every backend offers, and what those without PyTorch need from a runtime.
 
-Resizing, NMS and mapping boxes back to the image are not here: all backends share them.
+Resizing, NMS and mapping boxes back to the image are not here: the backends share them.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from onelook.models.spec import Metadata
 from onelook.structures.boxes import Array
-from onelook.structures.candidates import Candidates
+from onelook.structures.candidates import Candidates, Kept
 
 
 class Backend(Protocol):
@@ -27,6 +27,18 @@ class Backend(Protocol):
         which spares computing their boxes. `bulk` says that many calls run side by side, so that
         throughput counts and latency does not.
         """
+
+
+@runtime_checkable
+class SuppressingBackend(Protocol):
+    """A backend that can run an evaluation's NMS itself, which the host is too slow for."""
+
+    def can_detect(self, max_per_class: int) -> bool: ...
+
+    def detect(
+        self, images: Array, conf: float, iou: float, classes: Array | None, max_per_class: int
+    ) -> list[tuple[Candidates, Kept]]:
+        """Give each image's candidates, and what `non_max_suppression` would keep of them."""
 
 
 class Session(Protocol):

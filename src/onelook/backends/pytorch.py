@@ -1,6 +1,8 @@
 """Run the network in PyTorch, on any device."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +14,8 @@ from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import Array
 from onelook.structures.candidates import Candidates
 from onelook.tasks import Task, task_of
+
+Result = TypeVar("Result")
 
 
 class AllAnchors(NamedTuple):
@@ -41,15 +45,19 @@ class TorchBackend:
         self._model = model.fused().to(device, dtype).to(memory_format=memory_format(device))
 
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
+        return self._run(images, partial(select_candidates, conf=conf))
+
+    def _run(self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
+        """Predict every anchor, and let `read` bring what is wanted of them to the host."""
         if self._device.type == "cpu":
-            return self._find_candidates(images, conf)
-        return device_thread(self._device).submit(self._find_candidates, images, conf).result()
+            return self._run_here(images, read)
+        return device_thread(self._device).submit(self._run_here, images, read).result()
 
     @torch.inference_mode()
-    def _find_candidates(self, images: Array, conf: float) -> list[Candidates]:
-        return select_candidates(self._run(torch.from_numpy(images)), conf)
+    def _run_here(self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
+        return read(self._predict_from_host(torch.from_numpy(images)))
 
-    def _run(self, images: Tensor) -> AllAnchors:
+    def _predict_from_host(self, images: Tensor) -> AllAnchors:
         return self.predict_all(images.to(self._device))
 
     def predict_all(self, images: Tensor) -> AllAnchors:
@@ -72,16 +80,25 @@ def decode_all(output: HeadOutput, task: Task) -> AllAnchors:
 
 
 def select_candidates(anchors: AllAnchors, conf: float) -> list[Candidates]:
-    """Copy the anchors that have a score over `conf` to the host, in one transfer."""
-    passes = anchors.scores.amax(dim=2) > conf  # (B, A)
+    """Copy the anchors that have a score over `conf` to the host."""
+    return copy_candidates(anchors, anchors.scores.amax(dim=2) > conf)
+
+
+def copy_candidates(anchors: AllAnchors, is_candidate: Tensor) -> list[Candidates]:
+    """Copy the anchors of a (B, A) mask to the host."""
     columns = [values for values in anchors[:3] if values is not None]
-    rows = torch.cat(columns, dim=2)[passes].cpu()
+    table = torch.cat(columns, dim=2)
+    counts = is_candidate.sum(dim=1).to("cpu", non_blocking=table.is_cuda)  # the rows' copy waits
+    rows = table[is_candidate].cpu().numpy()
     prototypes = None if anchors.prototypes is None else anchors.prototypes.cpu().float().numpy()
 
     all_candidates = []
-    for index, own_rows in enumerate(rows.split(passes.sum(dim=1).tolist())):
-        parts = own_rows.split([values.shape[2] for values in columns], dim=1)
-        xyxy, scores, *extras = (part.numpy() for part in parts)
+    scores_end = 4 + anchors.scores.shape[2]
+    start = 0
+    for index, count in enumerate(counts.tolist()):
+        own = rows[start : start + count]
+        extras = None if anchors.extras is None else own[:, scores_end:]
         own_prototypes = None if prototypes is None else prototypes[index]
-        all_candidates.append(Candidates(xyxy, scores, next(iter(extras), None), own_prototypes))
+        all_candidates.append(Candidates(own[:, :4], own[:, 4:scores_end], extras, own_prototypes))
+        start += count
     return all_candidates

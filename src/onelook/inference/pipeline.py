@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from onelook.backends.protocol import Backend
+from onelook.backends.protocol import Backend, SuppressingBackend
 from onelook.errors import InputError
 from onelook.inference.frames import Frame, Origin
 from onelook.inference.nms import NmsSettings, non_max_suppression
@@ -18,6 +18,7 @@ from onelook.inference.tiling import merge_tiles, plan_tiles
 from onelook.machine import cores
 from onelook.parallel import ordered_map
 from onelook.structures.boxes import Array
+from onelook.structures.candidates import Candidates, Kept
 from onelook.structures.detections import Detections, Picture
 from onelook.structures.letterbox import Letterbox
 from onelook.tasks import Task
@@ -90,14 +91,24 @@ class Pipeline:
             images = batch[0].pixels[None]  # without the copy that stacking makes
         else:
             images = np.stack([image.pixels for image in batch])
-        all_candidates = self.backend(images, self.nms.conf, bulk=bulk)
 
         predictions = []
-        for image, candidates in zip(batch, all_candidates, strict=True):
-            kept = non_max_suppression(candidates, self.nms, self.task)
+        for image, (candidates, kept) in zip(batch, self._detect(images, bulk), strict=True):
             found = self.task.decode(candidates, kept, image.letterbox, self.backend.metadata.names)
             predictions.append(_prediction(found, image.picture, image.origin))
         return predictions
+
+    def _detect(self, images: Array, bulk: bool) -> list[tuple[Candidates, Kept]]:
+        """Run the network and NMS."""
+        backend = self.backend
+        nms = self.nms
+        limit = nms.max_per_class
+        if limit and isinstance(backend, SuppressingBackend) and backend.can_detect(limit):
+            return backend.detect(images, nms.conf, nms.iou, nms.classes, limit)
+        return [
+            (candidates, non_max_suppression(candidates, nms, self.task))
+            for candidates in backend(images, nms.conf, bulk=bulk)
+        ]
 
     def _predict_in_bulk(self, inputs: Iterable[Frames]) -> Iterator[Prediction | InputError]:
         def letterbox(frame: Frame | InputError) -> NetworkInput | InputError:

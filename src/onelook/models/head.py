@@ -101,10 +101,13 @@ class Head(nn.Module):
         class_logits = per_anchor(self.cls, levels)
         height = levels[0].shape[2] * self.strides[0]
         width = levels[0].shape[3] * self.strides[0]
-        anchors = make_anchors(height, width, self.strides, box_logits.device)
+        anchors = self.anchors(height, width, box_logits.device)
         extras = per_anchor(self.extra, levels) if self.extra else None
         prototypes = self.prototypes(levels[0]) if self.prototypes else None
         return HeadOutput(box_logits, class_logits, anchors, extras, prototypes)
+
+    def anchors(self, height: int, width: int, device: torch.device) -> Anchors:
+        return make_anchors(height, width, self.strides, device)
 
 
 def per_anchor(branches: nn.ModuleList, levels: Sequence[Tensor]) -> Tensor:

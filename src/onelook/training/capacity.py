@@ -6,7 +6,7 @@ import time
 import torch
 from torch import Tensor, nn
 
-from onelook.backends.devices import memory_format
+from onelook.backends.devices import free_memory, memory_format
 from onelook.machine import memory
 from onelook.models.yolov8 import YOLOv8
 from onelook.tasks import task_of
@@ -19,8 +19,8 @@ NETWORK_SHARE = 0.7  # of a run's time, about, that the forward and backward pas
 def device_memory(device: torch.device, processes: int) -> int:
     """Return the bytes that one of this machine's training processes may count on."""
     if device.type == "cuda":
-        free, total = torch.cuda.mem_get_info(device)
-        return int(min(free, total * torch.cuda.get_per_process_memory_fraction(device)))
+        torch.cuda.empty_cache()  # what an earlier run in this process has left
+        return free_memory(device)
     return memory() // processes
 
 

@@ -2,14 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from rich.console import Console
 from rich.progress import track
 
 from onelook.augment.labels import LabelTable
+from onelook.augment.render import render_images
+from onelook.augment.render_cpu import render_images_on_cpu
+from onelook.backends.devices import training_dtype
 from onelook.console import note
 from onelook.datasets.dataset import Dataset, Sample
 from onelook.datasets.duplicates import have_near_duplicates
@@ -20,7 +25,7 @@ from onelook.models.spec import ModelSpec
 from onelook.tasks import task_of
 from onelook.training.distributed import World
 from onelook.training.features import FeatureCache, TeacherFeatures, fit_projection
-from onelook.training.loader import Loader, Sampler
+from onelook.training.loader import Loader, Renderer, Sampler
 from onelook.training.pool import ImagePool
 from onelook.training.settings import TrainSettings
 from onelook.training.sizes import SizeSchedule
@@ -111,7 +116,17 @@ def make_loader(
     )
     # Ranks must capture and replay their CUDA graphs at the same steps, so their shapes must agree.
     agree_on_count = world.largest if settings.cuda_graph else int
-    return Loader(samplers, task, spec, sizes, settings.seed, agree_on_count)
+    render = _renderer(settings, world.device)
+    return Loader(samplers, task, spec, sizes, settings.seed, render, agree_on_count)
+
+
+def _renderer(settings: TrainSettings, device: torch.device) -> Renderer:
+    if settings.triton:
+        from onelook.augment.render_triton import render_images_in_triton
+
+        dtype = training_dtype(device) if settings.amp else torch.float32
+        return partial(render_images_in_triton, dtype=dtype)
+    return render_images_on_cpu if device.type == "cpu" else render_images
 
 
 def _run_teacher(cache: FeatureCache, samples: Sequence[Sample], world: World) -> None:

@@ -10,8 +10,7 @@ from torch import Tensor
 
 from onelook.augment.labels import TILES, Labels, LabelTable
 from onelook.augment.plan import Plan, draw_plan, views_per_image
-from onelook.augment.render import render_features, render_images
-from onelook.augment.render_cpu import render_images_on_cpu
+from onelook.augment.render import render_features
 from onelook.augment.settings import AugmentSettings
 from onelook.losses.assigner import Targets
 from onelook.models.spec import ModelSpec
@@ -21,6 +20,8 @@ from onelook.training.pool import LONG_WINDOW, ImagePool
 from onelook.training.sizes import SizeSchedule
 
 MIN_BUCKET = 32
+
+Renderer = Callable[[Tensor, Plan], Tensor]  # from a pool's pixels to a batch of images
 
 
 class Batch(NamedTuple):
@@ -120,8 +121,10 @@ class Loader:
         spec: ModelSpec,
         sizes: SizeSchedule,
         seed: int,
+        render: Renderer,
         agree_on_count: Callable[[int], int] = int,
     ) -> None:
+        self._render = render
         self._agree_on_count = agree_on_count
         self.steps = sizes.steps  # in an epoch
         self.sizes = sizes
@@ -142,7 +145,7 @@ class Loader:
     def render_images(self, batch: Batch) -> Tensor:
         """Return (B, 3, size, size) in 0..1, and below them as many unlabelled images, if any."""
         pairs = zip(self._samplers, batch.plans, strict=True)
-        parts = [_render(sampler.pool.pixels, plan) for sampler, plan in pairs]
+        parts = [self._render(sampler.pool.pixels, plan) for sampler, plan in pairs]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def render_features(self, batch: Batch) -> Tensor:
@@ -157,16 +160,12 @@ class Loader:
         """Render a few labelled images to look at: (count, imgsz, imgsz, 3) uint8."""
         pixels = self._samplers[0].pool.pixels
         plan, labels = self._samplers[0].preview(settings, count)
-        images = _render(pixels, Plan(*(tensor.to(pixels.device) for tensor in plan)))
+        images = self._render(pixels, Plan(*(tensor.to(pixels.device) for tensor in plan))).float()
         return (images * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy(), labels
 
     def close(self) -> None:
         for sampler in self._samplers:
             sampler.pool.close()
-
-
-def _render(pixels: Tensor, plan: Plan) -> Tensor:
-    return render_images_on_cpu(pixels, plan) if pixels.is_cpu else render_images(pixels, plan)
 
 
 def bucket(count: int) -> int:

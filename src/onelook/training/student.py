@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from onelook.errors import needs_extra
 from onelook.losses.distillation import Adapter
 from onelook.models.blocks import Bottleneck
 from onelook.models.yolov8 import YOLOv8
@@ -30,9 +29,9 @@ def make_student(
         _keep_bottlenecks_contiguous(model)
     if settings.freeze:
         model.backbone.requires_grad_(False).eval()
-    if settings.triton and device.type == "cuda":
-        with needs_extra("triton", "The triton setting"):
-            from onelook.backends.kernels.fusion import fuse_for_training
+    if settings.triton:
+        from onelook.backends.kernels.fusion import fuse_for_training
+
         fuse_for_training(model)
     return student
 

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
+from onelook.backends.choose import pytorch_backend
 from onelook.backends.cuda_graph import CudaGraph
 from onelook.backends.devices import prediction_dtype, training_dtype
-from onelook.backends.pytorch import TorchBackend
 from onelook.console import note
 from onelook.errors import require
 from onelook.evaluation.report.page import TrainingRecord, write_report
@@ -38,6 +38,7 @@ from onelook.weights.files import load_model, save_model
 
 EpochCallback = Callable[[Epoch], object]
 AP_NOISE = 0.02  # what another machine or precision can change on a small split
+DDP_WARM_UP_STEPS = 12  # it times its first steps, which cannot be captured
 
 
 class Trainer:
@@ -57,8 +58,9 @@ class Trainer:
         self._loader = make_loader(data, model.spec, settings, world)
         student = make_student(model, data, settings, world.device)
         self._step = TrainStep(student, self._task, self._loader, settings, self._dtype)
+        warm_up = DDP_WARM_UP_STEPS if world.size > 1 else 0
         self._graph = CudaGraph(
-            self._step_on_tensors, world.device, enabled=settings.cuda_graph, warm_up=12
+            self._step_on_tensors, world.device, enabled=bool(settings.cuda_graph), warm_up=warm_up
         )
         with self._graph.stream():  # DDP can be captured only if it is built on that stream
             self._step.forward = world.wrap(student)
@@ -220,7 +222,9 @@ class Trainer:
             if device.type == "cuda" and self._settings.amp
             else self._dtype
         )
-        backend = TorchBackend(model, device, dtype)
+        backend = pytorch_backend(
+            model, device, dtype, "triton" if self._settings.triton else "torch"
+        )
         with torch_threads(max(1, torch.get_num_threads() // backend.workers)):
             evaluation = Detector(backend).evaluate(self._dataset)
         if not self._has_validated:  # later epochs would repeat these, with other numbers

@@ -1,16 +1,17 @@
 """Put the kernels into a model. Its modules keep their weights and names, and change class."""
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor, nn
-from triton.testing import do_bench_cudagraph
 
-from onelook.backends.kernels.convolution import conv_silu
+from onelook.backends.kernels.convolution import convolve
+from onelook.backends.kernels.layout import new_map
 from onelook.backends.kernels.norm import norm_silu
-from onelook.models.blocks import Bottleneck, Conv
+from onelook.models.blocks import Bottleneck, C2f, Conv
+from onelook.models.head import Anchors, Branch, Head
 
 
 def fuse_for_training(model: nn.Module) -> None:
-    """Run each batch norm and the SiLU after it as one kernel."""
+    """Run each batch norm and the SiLU after it together."""
     for module in model.modules():
         if isinstance(module, Conv) and module.activation:
             module.__class__ = TrainingConv
@@ -18,12 +19,15 @@ def fuse_for_training(model: nn.Module) -> None:
 
 def fuse_for_prediction(model: nn.Module) -> None:
     """Run each convolution, its SiLU and its shortcut as one kernel. Batch norm must be fused."""
+    replacements: dict[type, type] = {
+        Conv: PredictingConv,
+        Bottleneck: PredictingBottleneck,
+        C2f: PredictingC2f,
+        Branch: PredictingBranch,
+        Head: PredictingHead,
+    }
     for module in model.modules():
-        if isinstance(module, Conv) and module.activation:
-            module.__class__ = PredictingConv
-            vars(module)["kernel_is_faster"] = {}
-        elif isinstance(module, Bottleneck):
-            module.__class__ = PredictingBottleneck
+        module.__class__ = replacements.get(type(module), type(module))
 
 
 class TrainingConv(Conv):
@@ -34,33 +38,43 @@ class TrainingConv(Conv):
 
 
 class PredictingConv(Conv):
-    """Times the kernel against cuDNN on the first input of each shape, and keeps the faster."""
-
-    kernel_is_faster: dict[tuple[int, ...], bool]
-
-    def forward(self, x: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        if not x.is_cuda:  # Triton's interpreter, which is there to test the kernel
-            return self._with_kernel(x, shortcut)
-        if x.shape not in self.kernel_is_faster:
-            kernel_time = do_bench_cudagraph(lambda: self._with_kernel(x, shortcut), rep=1)
-            cudnn_time = do_bench_cudagraph(lambda: self._with_cudnn(x, shortcut), rep=1)
-            self.kernel_is_faster[x.shape] = kernel_time < cudnn_time
-        if self.kernel_is_faster[x.shape]:
-            return self._with_kernel(x, shortcut)
-        return self._with_cudnn(x, shortcut)
-
-    def _with_kernel(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
-        assert self.conv.bias is not None
-        return conv_silu(x, self.conv.weight, self.conv.bias, self.conv.stride[0], shortcut)
-
-    def _with_cudnn(self, x: Tensor, shortcut: Tensor | None) -> Tensor:
-        y = F.silu(self.conv(x))
-        return y if shortcut is None else y + shortcut
+    def forward(
+        self, x: Tensor, shortcut: Tensor | None = None, out: Tensor | None = None
+    ) -> Tensor:
+        return convolve(x, self.conv, self.activation, shortcut, out)
 
 
 class PredictingBottleneck(Bottleneck):
     """Leaves adding the shortcut to its second convolution."""
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, out: Tensor | None = None) -> Tensor:
         shortcut = x if self.shortcut else None
-        return self.second(self.first(x), shortcut)
+        return self.second(self.first(x), shortcut, out)
+
+
+class PredictingC2f(C2f):
+    """Concatenates nothing: each link of the chain writes straight into its range of channels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.expand.conv.out_channels // 2
+        outputs = new_map(x, self.merge.conv.in_channels)
+        self.expand(x, out=outputs[:, : 2 * hidden])
+        _, y, *links = outputs.split(hidden, dim=1)
+        for bottleneck, link in zip(self.chain, links, strict=True):
+            y = bottleneck(y, out=link)
+        return self.merge(outputs)
+
+
+class PredictingBranch(Branch):
+    def forward(self, x: Tensor) -> Tensor:
+        return convolve(self.second(self.first(x)), self.logits, silu=False)
+
+
+class PredictingHead(Head):
+    """Keeps the anchors of each shape. Making them takes as long as ten convolutions."""
+
+    def anchors(self, height: int, width: int, device: torch.device) -> Anchors:
+        known: dict[tuple[int, int], Anchors] = vars(self).setdefault("known_anchors", {})
+        if (height, width) not in known:  # never dropped, since a CUDA graph may be reading them
+            known[height, width] = super().anchors(height, width, device)
+        return known[height, width]

@@ -1,165 +1,265 @@
-"""Batch norm and SiLU in one kernel, for training.
+"""Batch norm and SiLU together, for training.
 
-Only the convolution's output is kept for the backward pass, which computes the rest again.
+These layers only move memory, and unfused they take longer than the convolutions. Here each
+direction makes two passes: one for sums over all pixels, and one for the result. Only the
+convolution's output is kept for the backward pass, which computes the rest again.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor, nn
 
-BLOCK_PIXELS = 128
-BLOCK_CHANNELS = 32
+from onelook.backends.kernels.layout import pixel_rows
 
-# The kernel's modes.
-FORWARD = tl.constexpr(0)
-SUM_GRADIENTS = tl.constexpr(1)
-BACKWARD = tl.constexpr(2)
-
-
-class Normalisation(NamedTuple):
-    """Batch norm for one batch. Each tensor is (channels,)."""
-
-    mean: Tensor
-    inverse_std: Tensor
-    weight: Tensor
-    bias: Tensor
+BLOCK_ELEMENTS = 2048  # pixels times channels, that a program reads at a time
+MAX_BLOCK_CHANNELS = 64
+MAX_PROGRAMS = 1024  # a few for each multiprocessor; each takes every Nth block of pixels
 
 
 def norm_silu(x: Tensor, norm: nn.BatchNorm2d) -> Tensor:
     """Compute `silu(norm(x))` in training mode, and update the running statistics."""
     x = x.contiguous(memory_format=torch.channels_last)
-    with torch.no_grad():
-        if x.is_cuda:  # one pass over half-precision values, summed in float32
-            mean, inverse_std = torch.batch_norm_stats(x, norm.eps)
-        else:
-            variance, mean = torch.var_mean(x.float(), dim=(0, 2, 3), correction=0)
-            inverse_std = (variance + norm.eps).rsqrt()
-        _update_running_statistics(norm, mean, inverse_std, _count_pixels(x))
-    return _NormSilu.apply(x, mean, inverse_std, norm.weight, norm.bias)
+    return _NormSilu.apply(x, norm.weight, norm.bias, norm)
 
 
-def _update_running_statistics(
-    norm: nn.BatchNorm2d, mean: Tensor, inverse_std: Tensor, num_pixels: int
-) -> None:
-    assert norm.running_mean is not None and norm.running_var is not None
-    assert norm.momentum is not None
-    variance = inverse_std**-2 - norm.eps
-    unbiased_variance = variance * num_pixels / max(num_pixels - 1, 1)
-    norm.running_mean.lerp_(mean, norm.momentum)
-    norm.running_var.lerp_(unbiased_variance, norm.momentum)
+class _Launch:
+    """How the pixels and channels of one feature map are shared among programs."""
+
+    def __init__(self, x: Tensor) -> None:
+        self.channels = x.shape[1]
+        self.num_pixels = x.numel() // self.channels
+        block_channels = 16
+        while block_channels < MAX_BLOCK_CHANNELS and self.channels % (2 * block_channels) == 0:
+            block_channels *= 2
+        block_pixels = BLOCK_ELEMENTS // block_channels
+        columns = -(-self.channels // block_channels)
+        self.shares = min(-(-self.num_pixels // block_pixels), MAX_PROGRAMS // columns)
+        self._grid = (columns, self.shares)
+        self._blocks = (block_pixels, block_channels)
+
+    def __call__(self, kernel: Any, *arguments: object) -> None:
+        kernel[self._grid](*arguments, self.num_pixels, self.channels, *self._blocks)
 
 
 class _NormSilu(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, *per_channel: Tensor) -> Tensor:
-        context.save_for_backward(x, *per_channel)
-        norm = Normalisation(*per_channel)
+    def forward(
+        context: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: nn.BatchNorm2d
+    ) -> Tensor:
+        launch = _Launch(x)
+        moments = weight.new_empty(launch.shares, 2, launch.channels)
+        launch(moments_kernel, x, moments)
+
+        statistics = weight.new_empty(2, launch.channels)  # the mean, and 1 / standard deviation
+        statistics_kernel[(launch.channels,)](
+            x,
+            moments,
+            statistics,
+            norm.running_mean,
+            norm.running_var,
+            norm.momentum,
+            norm.eps,
+            launch.shares,
+            launch.num_pixels,
+            launch.channels,
+            triton.next_power_of_2(MAX_PROGRAMS),
+        )
+
         out = torch.empty_like(x)
-        _launch(FORWARD, x, norm, out, grad_output=x, sums=norm.mean)  # the last two are unread
+        launch(forward_kernel, x, statistics, weight, bias, out)
+        context.save_for_backward(x, statistics, weight, bias)
         return out
 
     @staticmethod
     def backward(context: Any, *grad_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        x, *per_channel = context.saved_tensors
-        norm = Normalisation(*per_channel)
-        grad_output = grad_outputs[0].contiguous(memory_format=torch.channels_last)
+        x, statistics, weight, bias = context.saved_tensors
+        launch = _Launch(x)
+        grad_output = pixel_rows(grad_outputs[0])  # often a part of a concatenation's gradient
+        inputs = (x, statistics, weight, bias, grad_output, grad_output.stride(0))
+
+        shares = weight.new_empty(launch.shares, 2, launch.channels)
+        launch(parameter_gradients_kernel, *inputs, shares)
+        gradients = shares.sum(dim=0)
+
         grad_x = torch.empty_like(x)
-
-        num_blocks = triton.cdiv(_count_pixels(x), BLOCK_PIXELS)
-        block_sums = norm.mean.new_empty(num_blocks, 2, len(norm.mean))
-        _launch(SUM_GRADIENTS, x, norm, grad_x, grad_output, block_sums)
-        sums = block_sums.sum(dim=0)
-        _launch(BACKWARD, x, norm, grad_x, grad_output, sums)
-        grad_bias, grad_weight = sums
-        return grad_x, None, None, grad_weight, grad_bias
+        launch(input_gradient_kernel, *inputs, gradients, grad_x)
+        grad_bias, grad_weight = gradients
+        return grad_x, grad_weight, grad_bias, None
 
 
-def _count_pixels(x: Tensor) -> int:
-    return x.numel() // x.shape[1]
-
-
-def _launch(
-    mode: tl.constexpr,
-    x: Tensor,
-    norm: Normalisation,
-    out: Tensor,
-    grad_output: Tensor,
-    sums: Tensor,
-) -> None:
-    channels = x.shape[1]
-    num_pixels = _count_pixels(x)
-    grid = (triton.cdiv(num_pixels, BLOCK_PIXELS), triton.cdiv(channels, BLOCK_CHANNELS))
-    norm_silu_kernel[grid](
-        x=x,
-        grad_output=grad_output,
-        out=out,
-        sums=sums,
-        means=norm.mean,
-        inverse_stds=norm.inverse_std,
-        weights=norm.weight,
-        biases=norm.bias,
-        num_pixels=num_pixels,
-        CHANNELS=channels,
-        MODE=mode.value,
-        BLOCK_PIXELS=BLOCK_PIXELS,
-        BLOCK_CHANNELS=BLOCK_CHANNELS,
-    )
+# In these kernels a block is (pixels, channels). The grid's first axis picks the channels.
 
 
 @triton.jit
-def norm_silu_kernel(  # type: ignore[no-untyped-def]
+def _own_channels(channels, BLOCK_CHANNELS: tl.constexpr):  # type: ignore[no-untyped-def]
+    channel = tl.program_id(0) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)[None, :]
+    return channel, channel < channels
+
+
+@triton.jit
+def _load_pair(pair, channel, channels):  # type: ignore[no-untyped-def]
+    """Read both rows of a (2, channels) tensor."""
+    first = tl.load(pair + channel, channel < channels, 0.0)
+    second = tl.load(pair + channels + channel, channel < channels, 0.0)
+    return first, second
+
+
+@triton.jit
+def _store_share(shares, first, second, channel, channels):  # type: ignore[no-untyped-def]
+    """Sum two blocks over their pixels, into this program's row of (shares, 2, channels)."""
+    own = shares + tl.program_id(1) * 2 * channels + channel
+    tl.store(own, tl.sum(first, 0, keep_dims=True), channel < channels)
+    tl.store(own + channels, tl.sum(second, 0, keep_dims=True), channel < channels)
+
+
+@triton.jit
+def _silu_slope(z):  # type: ignore[no-untyped-def]
+    gate = tl.sigmoid(z)
+    return gate * (1 + z * (1 - gate))
+
+
+@triton.jit(do_not_specialize=["num_pixels"])
+def moments_kernel(  # type: ignore[no-untyped-def]
+    x, moments, num_pixels, channels, BLOCK_PIXELS: tl.constexpr, BLOCK_CHANNELS: tl.constexpr
+) -> None:
+    """Sum the values and their squares. Measured from the first pixel, they cancel little."""
+    channel, is_channel = _own_channels(channels, BLOCK_CHANNELS)
+    origin = tl.load(x + channel, is_channel, 0.0).to(tl.float32)
+    total = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
+    squares = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
+    for block in range(tl.program_id(1), tl.cdiv(num_pixels, BLOCK_PIXELS), tl.num_programs(1)):
+        pixel = block * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)[:, None]
+        is_element = (pixel < num_pixels) & is_channel
+        value = tl.load(x + pixel.to(tl.int64) * channels + channel, is_element, 0.0)
+        distance = tl.where(is_element, value.to(tl.float32) - origin, 0.0)
+        total += distance
+        squares += distance * distance
+    _store_share(moments, total, squares, channel, channels)
+
+
+@triton.jit(do_not_specialize=["num_shares", "num_pixels", "channels"])
+def statistics_kernel(  # type: ignore[no-untyped-def]
     x,
-    grad_output,
-    out,
-    sums,
-    means,
-    inverse_stds,
+    moments,
+    statistics,
+    running_mean,
+    running_var,
+    momentum,
+    eps,
+    num_shares,
+    num_pixels,
+    channels,
+    MAX_SHARES: tl.constexpr,
+) -> None:
+    """Turn all programs' sums into one channel's statistics, and update the running ones."""
+    channel = tl.program_id(0)
+    share = tl.arange(0, MAX_SHARES)
+    own = moments + share * 2 * channels + channel
+    distance = tl.sum(tl.load(own, share < num_shares, 0.0)) / num_pixels
+    square = tl.sum(tl.load(own + channels, share < num_shares, 0.0)) / num_pixels
+    mean = tl.load(x + channel).to(tl.float32) + distance
+    variance = tl.maximum(square - distance * distance, 0.0)
+    tl.store(statistics + channel, mean)
+    tl.store(statistics + channels + channel, tl.rsqrt(variance + eps))
+
+    unbiased_variance = variance * num_pixels / tl.maximum(num_pixels - 1, 1)
+    old_mean = tl.load(running_mean + channel)
+    old_variance = tl.load(running_var + channel)
+    tl.debug_barrier()  # every thread reads them, and one writes
+    tl.store(running_mean + channel, old_mean + momentum * (mean - old_mean))
+    tl.store(running_var + channel, old_variance + momentum * (unbiased_variance - old_variance))
+
+
+@triton.jit(do_not_specialize=["num_pixels"])
+def forward_kernel(  # type: ignore[no-untyped-def]
+    x,
+    statistics,
     weights,
     biases,
+    out,
     num_pixels,
-    CHANNELS: tl.constexpr,
-    MODE: tl.constexpr,
+    channels,
     BLOCK_PIXELS: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
 ) -> None:
-    """Work on one block of (pixels, channels).
+    channel, is_channel = _own_channels(channels, BLOCK_CHANNELS)
+    mean, inverse_std = _load_pair(statistics, channel, channels)
+    scale = inverse_std * tl.load(weights + channel, is_channel, 0.0)
+    bias = tl.load(biases + channel, is_channel, 0.0)
+    for block in range(tl.program_id(1), tl.cdiv(num_pixels, BLOCK_PIXELS), tl.num_programs(1)):
+        pixel = block * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)[:, None]
+        is_element = (pixel < num_pixels) & is_channel
+        offset = pixel.to(tl.int64) * channels + channel
+        z = (tl.load(x + offset, is_element, 0.0).to(tl.float32) - mean) * scale + bias
+        tl.store(out + offset, (z * tl.sigmoid(z)).to(out.dtype.element_ty), is_element)
 
-    FORWARD writes the activation to `out`. SUM_GRADIENTS writes this block's share of the gradients
-    of bias and weight to `sums`, (blocks, 2, channels). BACKWARD reads their totals from `sums`,
-    (2, channels), and writes the gradient of `x` to `out`.
-    """
-    pixel = tl.program_id(0).to(tl.int64) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)[:, None]
-    channel = tl.program_id(1) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)[None, :]
-    is_channel = channel < CHANNELS
-    is_element = (pixel < num_pixels) & is_channel
-    offset = pixel * CHANNELS + channel
 
-    mean = tl.load(means + channel, is_channel, 0.0)
-    inverse_std = tl.load(inverse_stds + channel, is_channel, 0.0)
+@triton.jit(do_not_specialize=["num_pixels"])
+def parameter_gradients_kernel(  # type: ignore[no-untyped-def]
+    x,
+    statistics,
+    weights,
+    biases,
+    grad_output,
+    grad_pitch,
+    shares,
+    num_pixels,
+    channels,
+    BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    """Write this program's share of the gradients of bias and weight."""
+    channel, is_channel = _own_channels(channels, BLOCK_CHANNELS)
+    mean, inverse_std = _load_pair(statistics, channel, channels)
     weight = tl.load(weights + channel, is_channel, 0.0)
     bias = tl.load(biases + channel, is_channel, 0.0)
-    normalised = (tl.load(x + offset, is_element, 0.0).to(tl.float32) - mean) * inverse_std
-    z = normalised * weight + bias
-    gate = tl.sigmoid(z)
+    grad_bias = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
+    grad_weight = tl.zeros((BLOCK_PIXELS, BLOCK_CHANNELS), tl.float32)
+    for block in range(tl.program_id(1), tl.cdiv(num_pixels, BLOCK_PIXELS), tl.num_programs(1)):
+        pixel = (block * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)[:, None]).to(tl.int64)
+        is_element = (pixel < num_pixels) & is_channel
+        value = tl.load(x + pixel * channels + channel, is_element, 0.0)
+        grad_silu = tl.load(grad_output + pixel * grad_pitch + channel, is_element, 0.0)
+        normalised = (value.to(tl.float32) - mean) * inverse_std
+        grad_z = grad_silu.to(tl.float32) * _silu_slope(normalised * weight + bias)
+        grad_bias += grad_z
+        grad_weight += grad_z * normalised
+    _store_share(shares, grad_bias, grad_weight, channel, channels)
 
-    if MODE == FORWARD:
-        tl.store(out + offset, (z * gate).to(out.dtype.element_ty), is_element)
-    else:
-        grad_silu = tl.load(grad_output + offset, is_element, 0.0).to(tl.float32)
-        grad_z = grad_silu * gate * (1 + z * (1 - gate))
-        if MODE == SUM_GRADIENTS:
-            own_sums = sums + tl.program_id(0) * 2 * CHANNELS + channel
-            tl.store(own_sums, tl.sum(grad_z, 0, keep_dims=True), is_channel)
-            tl.store(
-                own_sums + CHANNELS, tl.sum(grad_z * normalised, 0, keep_dims=True), is_channel
-            )
-        else:
-            grad_bias = tl.load(sums + channel, is_channel, 0.0)
-            grad_weight = tl.load(sums + CHANNELS + channel, is_channel, 0.0)
-            # Every pixel also moves the batch's mean and variance.
-            through_statistics = (grad_bias + normalised * grad_weight) / num_pixels
-            grad_x = (grad_z - through_statistics) * weight * inverse_std
-            tl.store(out + offset, grad_x.to(out.dtype.element_ty), is_element)
+
+@triton.jit(do_not_specialize=["num_pixels"])
+def input_gradient_kernel(  # type: ignore[no-untyped-def]
+    x,
+    statistics,
+    weights,
+    biases,
+    grad_output,
+    grad_pitch,
+    parameter_gradients,
+    grad_x,
+    num_pixels,
+    channels,
+    BLOCK_PIXELS: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+) -> None:
+    channel, is_channel = _own_channels(channels, BLOCK_CHANNELS)
+    mean, inverse_std = _load_pair(statistics, channel, channels)
+    weight = tl.load(weights + channel, is_channel, 0.0)
+    bias = tl.load(biases + channel, is_channel, 0.0)
+    grad_bias, grad_weight = _load_pair(parameter_gradients, channel, channels)
+    # Every pixel also moves the batch's mean and variance.
+    through_mean = grad_bias / num_pixels
+    through_variance = grad_weight / num_pixels
+    for block in range(tl.program_id(1), tl.cdiv(num_pixels, BLOCK_PIXELS), tl.num_programs(1)):
+        pixel = (block * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)[:, None]).to(tl.int64)
+        is_element = (pixel < num_pixels) & is_channel
+        offset = pixel * channels + channel
+        value = tl.load(x + offset, is_element, 0.0)
+        grad_silu = tl.load(grad_output + pixel * grad_pitch + channel, is_element, 0.0)
+        normalised = (value.to(tl.float32) - mean) * inverse_std
+        grad_z = grad_silu.to(tl.float32) * _silu_slope(normalised * weight + bias)
+        gradient = (grad_z - through_mean - normalised * through_variance) * (weight * inverse_std)
+        tl.store(grad_x + offset, gradient.to(grad_x.dtype.element_ty), is_element)
