@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 PathLike = str | os.PathLike[str]
 Device = str | int | list[int] | tuple[int, ...]  # "cpu", 0, "0,1" or [0, 1]
 TaskName = Literal["detect", "segment", "pose", "obb"]
+DEFAULT_IMGSZ = 640
 
 Settings = TypeVar("Settings", bound="DataclassInstance")
 Arguments = ParamSpec("Arguments")

@@ -10,7 +10,7 @@ from onelook.datasets.dataset import Dataset
 from onelook.datasets.load import load_dataset
 from onelook.errors import require
 from onelook.io.writing import EarlierOutputs, drafting, make_output_folder, publish_numbered
-from onelook.models.spec import DEFAULT_IMGSZ
+from onelook.options import DEFAULT_IMGSZ
 
 if TYPE_CHECKING:
     from onelook.evaluation.label_mistakes import LabelMistake

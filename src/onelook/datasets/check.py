@@ -22,7 +22,7 @@ from onelook.datasets.load import Data, load_dataset
 from onelook.errors import InputError
 from onelook.io.images import JPEG_END, JPEG_START, read_for_size
 from onelook.io.limits import check_imgsz
-from onelook.models.spec import DEFAULT_IMGSZ
+from onelook.options import DEFAULT_IMGSZ
 from onelook.structures.boxes import Array, sides
 
 SMALLEST_SIDE = 4  # px at imgsz; shorter objects are not learned well

@@ -9,13 +9,12 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from onelook.errors import InputError, require
 from onelook.io import limits
-from onelook.options import TaskName
+from onelook.options import DEFAULT_IMGSZ, TaskName
 from onelook.structures.names import plain_names
 from onelook.structures.skeleton import Skeleton
 
 Block = Literal["c2f", "c3", "elan"]
 
-DEFAULT_IMGSZ = 640
 TASKS = get_args(TaskName)
 UNREADABLE = (
     LookupError, AttributeError, TypeError, ValueError, SyntaxError, RecursionError, MemoryError,

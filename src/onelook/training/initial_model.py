@@ -8,8 +8,9 @@ import torch
 
 from onelook.datasets.dataset import Dataset
 from onelook.errors import require
-from onelook.models.spec import DEFAULT_IMGSZ, SCALES, ModelSpec, Scale
+from onelook.models.spec import SCALES, ModelSpec, Scale
 from onelook.models.yolov8 import YOLOv8
+from onelook.options import DEFAULT_IMGSZ
 from onelook.tasks import Task, task_named
 from onelook.training.flat_state import group_parameters
 from onelook.training.settings import TrainSettings
