@@ -1,151 +1,262 @@
 """Training and prediction on a GPU, ours beside the peer's default and the peer's best.
 
-python benchmarks/gpu.py [--scale n]    images per second, one frame, a folder, and val, at 640
-python benchmarks/gpu.py --full-run     100 epochs on voc2007 at 384
+python benchmarks/gpu.py training [--scales n s l]     images per second at 640
+python benchmarks/gpu.py prediction [--scales n s l]   a frame, a folder and val at 640, from Python
+python benchmarks/gpu.py commands                      a folder and val, as whole commands
+python benchmarks/gpu.py full-run [--epochs 100]       the whole command at 384, with its AP
 
-Needs the voc2007 data set. `--device cpu --limit 64` tries the script itself without a GPU.
+All use the voc2007 data set. `--device cpu --limit 64` tries the script itself without a GPU.
 """
 
 import argparse
 import json
-import os
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
-from peer import SHARED, copy_for_peer, fresh, ours, python, row, yolo
-from prediction import make_model, race, save_frame
-from training import TUNED, train_ours, train_peer
+import numpy as np
+from peer import ENVIRONMENT, SCRATCH, SHARED, copy_for_peer, fresh, ours, python, row, yolo
+from PIL import Image
+from prediction import MAKE_MODEL
+from training import FASTEST, TUNED, train_ours, train_peer
 
 import onelook
+from onelook.machine import cores
 
-BEST = {"batch": 64, "cache": "ram", "workers": os.cpu_count(), "deterministic": False}
-# Both print the seconds of the second epoch, by which time caches are full and compilers are done.
-PEER_EPOCH = """
-import json, sys, time
+# A contender sets itself up, waits for its turn, and reports its figures.
+CONTENDER = """
+import json, os, statistics, sys, time
+options = json.loads(sys.argv[1])
+if cores := options.pop("cores", None):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+import numpy, torch
+
+def wait_for_turn():
+    torch.cuda.empty_cache()
+    print("\\nready", flush=True)
+    input()
+
+def report(figures):
+    print("\\nfigures", json.dumps(figures), flush=True)
+    sys.exit()
+
+def seconds(job, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+"""
+# Its rate counts once the batches that its workers have made in advance are used up.
+PEER_TRAINING = """
 from ultralytics import YOLO
-model, marks = YOLO(sys.argv[1]), []
-model.add_callback("on_train_epoch_start", lambda trainer: marks.append(-time.perf_counter()))
-model.add_callback("on_train_epoch_end", lambda trainer: marks.append(time.perf_counter()))
-model.train(epochs=2, close_mosaic=0, val=False, plots=False, imgsz=640, **json.loads(sys.argv[2]))
-print(sum(marks[2:4]))
+model, marks = YOLO(options.pop("model")), []
+def after_step(trainer):
+    marks.append(time.perf_counter())
+    if len(marks) == 3:
+        wait_for_turn()
+    steady = marks[3 + max(10, 4 * trainer.args.workers) :]
+    if len(steady) > 20 and steady[-1] - steady[0] > 4:
+        report({"training, images/s": trainer.batch_size * (len(steady) - 1) / (steady[-1] - steady[0])})
+model.add_callback("on_train_batch_end", after_step)
+model.train(imgsz=640, **options)
 """
-OUR_EPOCH = """
-import json, sys, time, onelook
-marks = []
-onelook.train(epochs=3, close_mosaic=0, val_every=9, imgsz=640, on_epoch=lambda _: marks.append(time.perf_counter()),
-              **json.loads(sys.argv[1]))
-print(marks[1] - marks[0])
+# Ours is timed over whole epochs of a default run, from the second until the first that validates.
+OUR_TRAINING = """
+import onelook
+images, marks = options.pop("images"), []
+def after_epoch(epoch):
+    marks.append(time.perf_counter())
+    if marks[-1] - marks[0] > 3 or len(marks) == 9:
+        report({"training, images/s": images * (len(marks) - 1) / (marks[-1] - marks[0])})
+train = onelook.train
+wait_for_turn()
+train(imgsz=640, val_every=10, on_epoch=after_epoch, **options)
+"""
+PEER_PREDICTION = """
+from ultralytics import YOLO
+weights, data, folder, frame = (options.pop(name) for name in ("model", "data", "folder", "frame"))
+batch = {"batch": options.pop("batch")} if "batch" in options else {}
+frame = numpy.load(frame)[..., ::-1].copy()
+options |= {"imgsz": 640, "verbose": False}
+model, other = YOLO(weights), YOLO(weights)
+predict = lambda: model.predict(frame, **options)[0].boxes.data.cpu()
+stream = lambda: [result.boxes.data.cpu() for result in model.predict(folder, stream=True, **options, **batch)]
+val = lambda: other.val(data=data, plots=False, **options, **batch)
+"""
+OUR_PREDICTION = """
+import onelook
+data, folder, frame = (options.pop(name) for name in ("data", "folder", "frame"))
+frame = numpy.load(frame)
+detector = onelook.Detector(imgsz=640, **options)
+predict = lambda: detector.predict(frame).xyxy
+stream = lambda: [found.xyxy for found in detector.stream(folder)]
+val = lambda: detector.evaluate(data)
+"""
+TIME_PREDICTION = """
+seconds(predict, 10)
+if folder:
+    stream(), val()
+wait_for_turn()
+figures = {"1280x720 frame, ms": 1000 * seconds(predict, 100)}
+if folder:
+    figures |= {"folder, s": seconds(stream, 1), "val, s": seconds(val, 1)}
+report(figures)
+"""
+# The bundled model, in the peer's network and file format, so that both sides run the same weights.
+STARTER_FOR_PEER = """
+import sys, torch, onelook
+from onelook.weights.ultralytics import LAYERS, _our_name
+from ultralytics.nn.tasks import DetectionModel
+starter = onelook.load_model("starter")
+ours = starter.state_dict()
+model = DetectionModel("yolov8n.yaml", nc=len(starter.spec.names), verbose=False)
+model.names = dict(enumerate(starter.spec.names))
+model.model[9].cv1.act = torch.nn.SiLU()
+for layer, module in zip(LAYERS, model.model):
+    for name, tensor in module.state_dict().items():
+        if not name.startswith("dfl."):
+            tensor.copy_(ours[_our_name(layer, name)])
+torch.save({"model": model.half(), "train_args": {"imgsz": 640, "task": "detect"}}, sys.argv[1])
+print(0)
 """
 
+Contenders = dict[str, tuple[str, dict[str, object]]]  # name -> script and options
 
-def throughput(dataset: onelook.Dataset, scale: str, device: str) -> None:
-    data, images, on_gpu = (
-        str(copy_for_peer(dataset)),
-        len(dataset.splits["train"]),
-        device != "cpu",
-    )
-    rivals = {"default": {}} | (
-        {"best": BEST, "best, compiled": {**BEST, "compile": True}} if on_gpu else {}
-    )
-    for name, options in rivals.items():
-        options = {"data": data, "device": device, "project": str(fresh("peer")), **options}
-        row(
-            "training, images/s",
-            f"peer, {name}",
-            images / python(PEER_EPOCH, f"yolov8{scale}.yaml", json.dumps(options)),
-        )
-    graph = {"batch": 64, "cuda_graph": True}
-    for name, options in (
-        {"default": {}}
-        | ({"graph": graph, "graph, triton": {**graph, "triton": True}} if on_gpu else {})
-    ).items():
-        options = {
-            "data": data,
-            "model": scale,
-            "device": device,
-            "out": str(fresh("ours")),
-            **options,
-        }
-        row(
-            "training, images/s",
-            f"onelook, {name}",
-            images / python(OUR_EPOCH, json.dumps(options)),
+
+def take_turns(contenders: Contenders) -> None:
+    """Let all contenders load and compile at the same time, and then time each one alone."""
+    processes = {}
+    for name, (script, options) in contenders.items():
+        command = [sys.executable, "-c", CONTENDER + script, json.dumps(options, default=str)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        processes[name] = subprocess.Popen(
+            command, text=True, errors="replace", cwd=SCRATCH, env=ENVIRONMENT, **pipes
         )
 
+    def read_until(word: str, name: str) -> str | None:
+        lines = []
+        for line in processes[name].stdout:
+            if line.startswith(word):
+                return line.removeprefix(word)
+            lines.append(line)
+        print(f"{name} failed:\n{''.join(lines[-20:])}", file=sys.stderr)
+        return None
 
-def prediction(dataset: onelook.Dataset, scale: str, device: str) -> None:
-    weights, data = (
-        make_model(f"{scale}80"),
-        copy_for_peer(replace(dataset, names=list(map(str, range(3, 23))))),
-    )
-    engines = ("auto", "cuda", "triton") if device != "cpu" else ("auto",)
-    rivals = {"default": {}} | (
-        {"half": {"half": True}, "half, compiled": {"half": True, "compile": True}}
-        if device != "cpu"
-        else {}
-    )
-    contenders = {
-        f"peer, {name}": ("peer", weights, {"device": device, **options})
-        for name, options in rivals.items()
+    ready = [name for name in processes if read_until("ready", name)]
+    for name in ready:
+        print(file=processes[name].stdin, flush=True)
+        for job, figure in json.loads(read_until("figures", name) or "{}").items():
+            row(job, name, figure)
+        processes[name].communicate()
+
+
+def training(dataset: onelook.Dataset, scales: list[str], device: str) -> Contenders:
+    common = {"data": copy_for_peer(dataset), "device": device}
+    contenders: Contenders = {}
+    for scale in scales:
+        best = {**FASTEST, "batch": 64 if scale in "ns" else 32, "workers": cores()}
+        rivals = {"default": {}, "best": best, "best, compiled": {**best, "compile": True}}
+        own = {"onelook": {}}
+        if scale == "n":
+            rivals["best, 4 cores"] = {**best, "cores": 4, "workers": 4}
+            own["onelook, 4 cores"] = {"cores": 4}
+        for name, options in own.items():
+            options |= {"model": scale, "images": len(dataset.split("train")), "out": fresh("ours")}
+            contenders[f"{scale}, {name}"] = (OUR_TRAINING, common | options)
+        for name, options in rivals.items():
+            options = {**options, "model": f"yolov8{scale}.yaml", "project": fresh("peer")}
+            contenders[f"{scale}, peer's {name}"] = (PEER_TRAINING, common | options)
+    return contenders
+
+
+def save_frame(dataset: onelook.Dataset) -> Path:
+    """Six photos in a grid."""
+    photos = [Image.open(sample.path).convert("RGB") for sample in dataset.split("val")[:6]]
+    tiles = [np.asarray(photo.resize((427, 360))) for photo in photos]
+    pixels = np.vstack([np.hstack(tiles[:3]), np.hstack(tiles[3:])])[:, :1280]
+    np.save(path := fresh("frame").with_suffix(".npy"), pixels)
+    return path
+
+
+def make_model(scale: str, frame: Path | None = None) -> Path:
+    """The bundled model for n. Other scales get random weights, and pass a hundred anchors."""
+    path = SCRATCH / f"{scale}.pt"
+    if path.exists():
+        return path
+    if scale == "n":
+        python(STARTER_FOR_PEER, path)
+    else:
+        python(MAKE_MODEL, scale, 80, frame, path)
+    return path
+
+
+def prediction(dataset: onelook.Dataset, scales: list[str], device: str) -> Contenders:
+    """A folder and val depend on a model's scores, so only the trained model runs them."""
+    data = copy_for_peer(dataset)
+    frame = save_frame(dataset)
+    contenders: Contenders = {}
+    for scale in scales:
+        common = {"model": make_model(scale, frame), "data": data, "frame": frame, "device": device}
+        common["folder"] = data.parent / "images/val" if scale == "n" else None
+        half = {"half": True, "batch": 64}
+        # Compiling for each shape does not pay back within one folder.
+        compiled = {"half": True, "compile": "reduce-overhead", "folder": None}
+        contenders[f"{scale}, onelook"] = (OUR_PREDICTION + TIME_PREDICTION, common)
+        for name, options in {"default": {}, "half": half, "half, compiled": compiled}.items():
+            script = PEER_PREDICTION + TIME_PREDICTION
+            contenders[f"{scale}, peer's {name}"] = (script, common | options)
+    return contenders
+
+
+def commands(dataset: onelook.Dataset, device: str) -> None:
+    data = copy_for_peer(dataset)
+    folder = data.parent / "images/val"
+    common = {"model": make_model("n"), "imgsz": 640, "device": device}
+    row("folder, whole command, s", "onelook", ours("predict", folder, **common).seconds)
+    row("val, whole command, s", "onelook", ours("val", data, **common).seconds)
+    for name, options in {"default": {}, "half": {"half": True, "batch": 64}}.items():
+        cost = yolo("predict", source=folder, save=False, **common, **options)
+        row("folder, whole command, s", f"peer's {name}", cost.seconds)
+        cost = yolo("val", data=data, plots=False, **common, **options)
+        row("val, whole command, s", f"peer's {name}", cost.seconds)
+
+
+def full_run(dataset: onelook.Dataset, epochs: int, peers: list[str]) -> None:
+    job = f"{epochs} epochs: seconds, AP"
+    row(job, "onelook", *train_ours(dataset, 384, epochs))
+    rivals = {
+        "default": {},
+        "best": {**FASTEST, **TUNED, "batch": 64, "nbs": 64, "workers": cores()},
     }
-    contenders |= {
-        f"onelook, {engine}": ("ours", weights, {"device": device, "engine": engine})
-        for engine in engines
-    }
-    for name, milliseconds in race(save_frame(), contenders).items():
-        row("1280x720 frame, ms", name, milliseconds)
-
-    folder, common = data.parent / "images/val", {"model": weights, "imgsz": 640, "device": device}
-    for name, options in list(rivals.items())[:2]:  # compiling does not pay back within one folder
-        batch = {"batch": 64} if options else {}
-        row(
-            "folder, s",
-            f"peer, {name}",
-            yolo("predict", source=folder, save=False, **common, **options, **batch).seconds,
-        )
-        row(
-            "val, s",
-            f"peer, {name}",
-            yolo("val", data=data, plots=False, **common, **options, **batch).seconds,
-        )
-    for engine in engines[:2]:
-        row(
-            "folder, s",
-            f"onelook, {engine}",
-            ours("predict", folder, engine=engine, **common).seconds,
-        )
-        row("val, s", f"onelook, {engine}", ours("val", data, engine=engine, **common).seconds)
-
-
-def full_run(dataset: onelook.Dataset) -> None:
-    for name, options in {"default": {}, "best, MuSGD": {**BEST, **TUNED, "nbs": 64}}.items():
-        row("100 epochs: seconds, AP", f"peer, {name}", *train_peer(dataset, 384, 100, **options))
-    for switches in ((), ("--cuda-graph",)):
-        row(
-            "100 epochs: seconds, AP",
-            " ".join(["onelook", *switches]),
-            *train_ours(dataset, 384, 100, *switches),
-        )
+    for name in peers:
+        row(job, f"peer's {name}", *train_peer(dataset, 384, epochs, **rivals[name]))
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("--scale", default="n")
+    formatter = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=formatter)
+    parser.add_argument("part", choices=["training", "prediction", "commands", "full-run"])
+    parser.add_argument("--scales", nargs="+", default=["n"])
+    parser.add_argument("--epochs", type=int, default=100)
+    parser.add_argument("--peers", nargs="*", default=["best", "default"])
     parser.add_argument("--device", default="0")
     parser.add_argument("--limit", type=int, help="use only this many images of each split")
-    parser.add_argument("--full-run", action="store_true")
     options = parser.parse_args()
+
     dataset = onelook.load_dataset(SHARED / "datasets/voc2007")
-    if options.full_run:
-        full_run(dataset)
+    splits = {name: samples[: options.limit] for name, samples in dataset.splits.items()}
+    dataset = replace(dataset, splits=splits)
+    if options.part == "training":
+        take_turns(training(dataset, options.scales, options.device))
+    elif options.part == "prediction":
+        take_turns(prediction(dataset, options.scales, options.device))
+    elif options.part == "commands":
+        commands(dataset, options.device)
     else:
-        dataset = replace(
-            dataset,
-            splits={name: samples[: options.limit] for name, samples in dataset.splits.items()},
-        )
-        throughput(dataset, options.scale, options.device)
-        prediction(dataset, options.scale, options.device)
+        full_run(dataset, options.epochs, options.peers)
 
 
 if __name__ == "__main__":

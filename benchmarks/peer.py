@@ -32,7 +32,8 @@ os.environ.update(
     NNCF_CI="1",
     ONELOOK_CACHE=str(SCRATCH / "cache"),
 )
-YOLO, ONELOOK = (str(Path(sys.executable).with_name(name)) for name in ("yolo", "onelook"))
+PROGRAMS = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+YOLO, ONELOOK = (shutil.which(name, path=PROGRAMS) for name in ("yolo", "onelook"))
 
 # A child inherits its parent's peak memory, so commands start from a small process that measures them.
 STOPWATCH = """

@@ -68,8 +68,10 @@ def _batch_size(recipe: str, epochs: float, job: Job) -> int:
 
 
 def _epochs_between_validations(job: Job) -> int:
-    """Keep validation near 4% of the run. An image costs a third as much there as in training."""
-    return min(10, math.ceil(8 * job.val_images / job.train_images))
+    """Keep validation near 4% of the run, but validate at least every tenth epoch."""
+    # An image's time there, over its time in training. A GPU waits for the host to read it.
+    cost = 1 / 3 if job.is_cpu else 3
+    return min(10, math.ceil(24 * cost * job.val_images / job.train_images))
 
 
 def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[str, object]:
