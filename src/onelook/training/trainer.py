@@ -38,6 +38,7 @@ from onelook.weights.files import load_model, save_model
 
 EpochCallback = Callable[[Epoch], object]
 AP_NOISE = 0.02  # what another machine or precision can change on a small split
+SECONDS_BETWEEN_SAVES = 5  # on a GPU, saving can take longer than an epoch
 DDP_WARM_UP_STEPS = 12  # it times its first steps, which cannot be captured
 
 
@@ -72,6 +73,7 @@ class Trainer:
         may_share = world.device.type == "cpu" and world.size == 1 and not world.has_fixed_threads
         self._core_sharing = CoreSharing(world.threads) if may_share else None
         self._start_time = time.monotonic()
+        self._saved_at = self._start_time
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Go on from a saved state."""
@@ -99,7 +101,8 @@ class Trainer:
 
             while not self._has_ended():
                 epoch, is_last = self._train_epoch(len(self._state.history), display)
-                self._state = self._world.from_main(partial(self._finish_epoch, epoch, is_last))
+                finish = partial(self._finish_epoch, epoch, is_last, must_save=bool(on_epoch))
+                self._state = self._world.from_main(finish)
                 if display:
                     display.epoch(self._state.history[-1])
                 if on_epoch and self._world.is_main:
@@ -188,8 +191,8 @@ class Trainer:
         minutes = self._settings.minutes or math.inf
         return (time.monotonic() - self._start_time) / (60 * minutes)
 
-    def _finish_epoch(self, epoch: Epoch, is_last: bool) -> TrainState:
-        """Validate if it is due, and save."""
+    def _finish_epoch(self, epoch: Epoch, is_last: bool, must_save: bool) -> TrainState:
+        """Validate and save, each if it is due."""
         state = self._state
         is_due = is_last or epoch.epoch == 1 or epoch.epoch % (self._settings.val_every or 1) == 0
         stop_early = False
@@ -207,13 +210,15 @@ class Trainer:
 
         state.ended_under = self._limits if is_last or stop_early else None
         state.seconds = time.monotonic() - self._start_time
-        save_model(self._step.ema_model, self._run.last)
-        self._save_state(state)
+        if must_save or is_due or time.monotonic() > self._saved_at + SECONDS_BETWEEN_SAVES:
+            save_model(self._step.ema_model, self._run.last)
+            self._save_state(state)
         return state
 
     def _save_state(self, state: TrainState) -> None:
         write_history(self._run.metrics, state.history)
         save_checkpoint(Checkpoint(self._step.state(), state), self._run.checkpoint)
+        self._saved_at = time.monotonic()
 
     def _validate(self, model: YOLOv8) -> Evaluation:
         device = self._world.device
