@@ -17,8 +17,6 @@ from typing import (
     Any,
     Concatenate,
     Literal,
-    ParamSpec,
-    TypeVar,
     Union,
     cast,
     get_args,
@@ -34,11 +32,6 @@ PathLike = str | os.PathLike[str]
 Device = str | int | list[int] | tuple[int, ...]  # "cpu", 0, "0,1" or [0, 1]
 TaskName = Literal["detect", "segment", "pose", "obb"]
 DEFAULT_IMGSZ = 640
-
-Settings = TypeVar("Settings", bound="DataclassInstance")
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-Instance = TypeVar("Instance")
 
 
 def option(default: object, help: str, low: float = -math.inf, high: float = math.inf) -> Any:
@@ -78,7 +71,9 @@ def _describe(entry: Field[object]) -> Option:
     return Option(entry.name, annotation, entry.default, choices=None, **entry.metadata)
 
 
-def build(settings_class: type[Settings], values: Mapping[str, object]) -> Settings:
+def build[Settings: "DataclassInstance"](
+    settings_class: type[Settings], values: Mapping[str, object]
+) -> Settings:
     """Make settings from the entries of `values` that the class has. None asks for the default."""
     names = {entry.name for entry in fields(settings_class)}
     given = {name: value for name, value in values.items() if name in names and value is not None}
@@ -153,7 +148,7 @@ def _as_number(declared: Option, value: object) -> int | float:
     raise InputError(f"{declared.name} must be {kind} {span}, not {value!r}.")
 
 
-def takes_fields_of(
+def takes_fields_of[**Arguments, Result](
     declaration: Callable[Arguments, object],
 ) -> Callable[[Callable[..., Result]], Callable[Arguments, Result]]:
     """Give a function that takes `**keywords` the signature of a dataclass.
@@ -170,7 +165,7 @@ def takes_fields_of(
     return decorate
 
 
-def init_takes_fields_of(
+def init_takes_fields_of[**Arguments, Instance](
     declaration: Callable[Arguments, object],
 ) -> Callable[
     [Callable[Concatenate[Instance, ...], None]], Callable[Concatenate[Instance, Arguments], None]

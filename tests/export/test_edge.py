@@ -1,4 +1,4 @@
-"""NCNN and LiteRT exports, and running exports without the full install."""
+"""NCNN exports, and running exports without the full install."""
 
 import json
 import os
@@ -30,17 +30,6 @@ def test_ncnn_finds_the_same_objects(weights, detector, photo, tmp_path):
     (tmp_path / "a/model.ncnn.bin").write_bytes(b"cut")
     with pytest.raises(onelook.InputError, match="damaged"):
         onelook.Detector(tmp_path / "a")
-
-
-def test_litert_in_float16_and_int8(weights, detector, photo, shapes, tmp_path):
-    half = onelook.export_model(weights, tmp_path / "half.tflite", format="litert")
-    int8 = onelook.export_model(weights, tmp_path / "int8", format="litert", int8=shapes)
-    for export in (half, int8):
-        assert_alike(onelook.Detector(export.path).predict(photo), detector.predict(photo), 0.85)
-    assert int8.ap == pytest.approx(int8.original_ap, abs=0.03)
-    half.path.write_bytes(half.path.read_bytes()[:1000])
-    with pytest.raises(onelook.InputError, match="damaged"):
-        onelook.Detector(half.path)
 
 
 def test_exports_run_with_only_the_small_installs_packages(weights, shapes, tmp_path):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from onelook.backends.cuda_graph import CudaGraph
-from onelook.backends.pytorch import AllAnchors, Result, TorchBackend
+from onelook.backends.pytorch import AllAnchors, TorchBackend
 from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import Array
 
@@ -22,7 +22,7 @@ class CudaBackend(TorchBackend):
         self._graph = CudaGraph(self.predict_all, device, max_graphs=MAX_GRAPHS)
         self._lock = Lock()  # a graph's outputs must be read before the next replay
 
-    def _run(self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
+    def _run[Result](self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
         with self._lock:
             # A replay needs no particular thread, and waking another would add to the delay.
             if self._graph.has_captured(images.shape):

@@ -8,19 +8,17 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from onelook.backends.devices import free_memory
 
-Output = TypeVar("Output")
 Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
-class _Capture(Generic[Output]):
+class _Capture[Output]:
     """A graph, with the tensors that it reads and writes."""
 
     graph: torch.cuda.CUDAGraph
@@ -35,7 +33,7 @@ class _Capture(Generic[Output]):
         return self.output
 
 
-class CudaGraph(Generic[Output]):
+class CudaGraph[Output]:
     """Calls `function` with its inputs moved to `device`. On a GPU, repeated shapes are replayed.
 
     The function must read no value back to the host. Its output is valid until the next call.

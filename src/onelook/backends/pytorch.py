@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from onelook.models.yolov8 import YOLOv8
 from onelook.structures.boxes import Array
 from onelook.structures.candidates import Candidates
 from onelook.tasks import Task, task_of
-
-Result = TypeVar("Result")
 
 
 class AllAnchors(NamedTuple):
@@ -47,14 +45,14 @@ class TorchBackend:
     def __call__(self, images: Array, conf: float, *, bulk: bool = False) -> list[Candidates]:
         return self._run(images, partial(select_candidates, conf=conf))
 
-    def _run(self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
+    def _run[Result](self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
         """Predict every anchor, and let `read` bring what is wanted of them to the host."""
         if self._device.type == "cpu":
             return self._run_here(images, read)
         return device_thread(self._device).submit(self._run_here, images, read).result()
 
     @torch.inference_mode()
-    def _run_here(self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
+    def _run_here[Result](self, images: Array, read: Callable[[AllAnchors], Result]) -> Result:
         return read(self._predict_from_host(torch.from_numpy(images)))
 
     def _predict_from_host(self, images: Tensor) -> AllAnchors:

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +21,6 @@ from onelook.io.reading import fingerprint
 from onelook.machine import cores
 from onelook.parallel import ordered_map
 from onelook.structures.boxes import Array
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 SIMILAR = 0.92  # from this similarity on, two images are near-duplicates
 SIMILAR_NEIGHBOURS = 0.8  # the same, for files whose names follow each other
@@ -192,7 +189,9 @@ def natural_order(paths: Sequence[Path]) -> list[int]:
     return sorted(range(len(paths)), key=keys.__getitem__)
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def map_in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """Apply a quick function to many items, on every core."""
 
     def map_chunk(chunk: Sequence[Item]) -> list[Result]:
@@ -302,5 +301,5 @@ def _spread(samples: Sequence[Sample], size_of: dict[Path, int], budget: int) ->
     return [samples[index * len(samples) // count] for index in range(count)]
 
 
-def _chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+def _chunks[Item](items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
     return (items[start : start + size] for start in range(0, len(items), size))

@@ -6,7 +6,7 @@ Prediction and evaluation both go through here.
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,6 @@ WINDOW_BATCHES = 8  # an image waits for others of its shape while this many bat
 # The frames of one input. They are read when they are iterated, which a worker thread can do.
 # An input that cannot be read gives its error, and so keeps its place in the order.
 Frames = Iterable[Frame | InputError]
-Item = TypeVar("Item")
 
 
 class Prediction(NamedTuple):
@@ -145,7 +144,7 @@ def _prediction(found: Detections, picture: Picture, origin: Origin) -> Predicti
     return Prediction(origin, found)
 
 
-def _read_ahead(frames: Iterable[Item]) -> Iterator[Item]:
+def _read_ahead[Item](frames: Iterable[Item]) -> Iterator[Item]:
     """Read the start of an input now, and leave the further pages of a long one for later.
 
     Asking for two frames brings an ordinary image to its end, which frees its full-size pixels.
@@ -171,7 +170,7 @@ def _batches(images: Iterable[NetworkInput | InputError], size: int) -> Iterator
     yield from waiting.values()
 
 
-def _in_order(groups: Iterable[Mapping[int, Item]]) -> Iterator[Item]:
+def _in_order[Item](groups: Iterable[Mapping[int, Item]]) -> Iterator[Item]:
     """Yield items by their positions, from 0 up, each as soon as those before it have come."""
     early: dict[int, Item] = {}
     position = 0

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from onelook.console import note
@@ -22,8 +22,6 @@ VIDEO_SUFFIXES = frozenset(
     ".vob .webm .wmv "
     ".264 .265 .avc .h264 .h265 .hevc .ivf .m1v .m2v .mjpeg .mjpg .y4m".split()  # bare streams
 )
-
-Other = TypeVar("Other")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +71,7 @@ def expand(source: str | os.PathLike[str] | int) -> list[Source]:
     return _pattern(text)  # Windows shells do not expand patterns
 
 
-def with_distinct_labels(entries: Sequence[Source | Other]) -> list[Source | Other]:
+def with_distinct_labels[Other](entries: Sequence[Source | Other]) -> list[Source | Other]:
     """Add `#1`, `#2`, ... to streams that share a label, as URLs that differ in their query do."""
     streams = {
         position: entry

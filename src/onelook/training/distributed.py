@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import cast
 
 import torch
 import torch.distributed as distributed
@@ -18,8 +18,6 @@ from onelook.errors import InputError, require
 from onelook.machine import cores
 
 TIMEOUT = timedelta(hours=6)  # it has to cover a validation; torchrun notices a dead process
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class World:
         """Tell whether the user has set the number. torchrun sets the same variable unasked."""
         return self.size == 1 and "OMP_NUM_THREADS" in os.environ
 
-    def from_main(self, compute: Callable[[], Value]) -> Value:
+    def from_main[Value](self, compute: Callable[[], Value]) -> Value:
         """Run `compute` in the main process. Every process gets its result, or its `InputError`."""
         if self.size == 1:
             return compute()

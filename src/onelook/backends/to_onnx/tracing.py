@@ -12,7 +12,7 @@ import operator
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,7 +21,6 @@ from torch import Tensor, fx, nn
 from onelook.backends.to_onnx.graph import Graph, Operand, Shape, Value
 
 END = 2**31 - 1  # as the end of a slice: all the rest
-Number = TypeVar("Number", int, float)
 
 
 def trace(graph: Graph, code: Callable[..., object], *inputs: Value | Tensor) -> Any:
@@ -129,7 +128,7 @@ def _identity(graph: Graph, layer: nn.Identity, x: Value) -> Value:
     return x
 
 
-def _pair(value: Number | Sequence[Number]) -> Sequence[Number]:
+def _pair[Number: (int, float)](value: Number | Sequence[Number]) -> Sequence[Number]:
     """Spell out a layer's setting for height and width."""
     return value if isinstance(value, Sequence) else [value, value]
 
