@@ -17,11 +17,11 @@ from torch import nn
 
 pytest.importorskip("triton")
 
-from onelook import Detector
+from onelook import Detector, load_dataset, load_model
 from onelook.backends.kernels.convolution import convolve
 from onelook.backends.kernels.fusion import fuse_for_prediction, fuse_for_training
-from onelook.backends.pytorch import AllAnchors, select_candidates
-from onelook.backends.triton import suppress
+from onelook.backends.pytorch import AllAnchors, TorchBackend, select_candidates
+from onelook.backends.triton import TritonBackend, suppress
 from onelook.inference.nms import NmsSettings, non_max_suppression
 from onelook.models.blocks import Conv
 from onelook.models.spec import ModelSpec, Scale
@@ -65,6 +65,7 @@ def test_a_fused_network_predicts_the_same(block):
         model(images)
     model = model.fused()
     expected = model(images[:1])
+    fuse_for_training(model)  # as a model is that validates during a run
     fuse_for_prediction(model)
     torch.testing.assert_close(model(images[:1])[:3], expected[:3], **CLOSE)
 
@@ -89,6 +90,17 @@ def test_nms_on_the_device_keeps_what_the_host_keeps(seed, limit, classes):
     for result, candidates in zip(results, select_candidates(anchors, nms.conf), strict=True):
         expected = detections(candidates, non_max_suppression(candidates, nms))
         assert np.array_equal(detections(*result), expected)
+
+
+def test_the_triton_engine_evaluates_as_the_torch_engine(weights, shapes):
+    dataset = load_dataset(shapes)
+    dataset = replace(dataset, splits={"val": dataset.split("val")[:2]})
+    results = []
+    for backend in (TorchBackend, TritonBackend):
+        network = backend(load_model(weights), torch.device(DEVICE), torch.float32)
+        results.append(Detector(network, imgsz=64).evaluate(dataset))
+    plain, fused = results
+    assert plain.ap > 0.1 and fused.ap == pytest.approx(plain.ap, abs=0.002)
 
 
 @pytest.mark.parametrize(("channels", "activation"), [(40, True), (64, True), (8, False)])

@@ -21,6 +21,7 @@ def fuse_for_prediction(model: nn.Module) -> None:
     """Run each convolution, its SiLU and its shortcut as one kernel. Batch norm must be fused."""
     replacements: dict[type, type] = {
         Conv: PredictingConv,
+        TrainingConv: PredictingConv,
         Bottleneck: PredictingBottleneck,
         C2f: PredictingC2f,
         Branch: PredictingBranch,
