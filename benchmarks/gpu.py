@@ -24,6 +24,8 @@ from training import FASTEST, TUNED, train_ours, train_peer
 import onelook
 from onelook.machine import cores
 
+FAST_PATHS = {"cuda_graph": True, "triton": True}
+
 # A contender sets itself up, waits for its turn, and reports its figures.
 CONTENDER = """
 import json, os, statistics, sys, time
@@ -126,6 +128,10 @@ print(0)
 Contenders = dict[str, tuple[str, dict[str, object]]]  # name -> script and options
 
 
+def engines(device: str) -> list[str]:
+    return ["auto"] if device == "cpu" else ["auto", "cuda", "triton"]
+
+
 def take_turns(contenders: Contenders) -> None:
     """Let all contenders load and compile at the same time, and then time each one alone."""
     processes = {}
@@ -159,13 +165,13 @@ def training(dataset: onelook.Dataset, scales: list[str], device: str) -> Conten
     for scale in scales:
         best = {**FASTEST, "batch": 64 if scale in "ns" else 32, "workers": cores()}
         rivals = {"default": {}, "best": best, "best, compiled": {**best, "compile": True}}
-        own = {"onelook": {}}
+        own = {"onelook": {}} | ({} if device == "cpu" else {"onelook, fast paths": FAST_PATHS})
         if scale == "n":
             rivals["best, 4 cores"] = {**best, "cores": 4, "workers": 4}
-            own["onelook, 4 cores"] = {"cores": 4}
+            own |= {f"{name}, 4 cores": {**options, "cores": 4} for name, options in own.items()}
         for name, options in own.items():
-            options |= {"model": scale, "images": len(dataset.split("train")), "out": fresh("ours")}
-            contenders[f"{scale}, {name}"] = (OUR_TRAINING, common | options)
+            run = {"model": scale, "images": len(dataset.split("train")), "out": fresh("ours")}
+            contenders[f"{scale}, {name}"] = (OUR_TRAINING, common | run | options)
         for name, options in rivals.items():
             options = {**options, "model": f"yolov8{scale}.yaml", "project": fresh("peer")}
             contenders[f"{scale}, peer's {name}"] = (PEER_TRAINING, common | options)
@@ -204,7 +210,9 @@ def prediction(dataset: onelook.Dataset, scales: list[str], device: str) -> Cont
         half = {"half": True, "batch": 64}
         # Compiling for each shape does not pay back within one folder.
         compiled = {"half": True, "compile": "reduce-overhead", "folder": None}
-        contenders[f"{scale}, onelook"] = (OUR_PREDICTION + TIME_PREDICTION, common)
+        for engine in engines(device):
+            script = OUR_PREDICTION + TIME_PREDICTION
+            contenders[f"{scale}, onelook, {engine}"] = (script, common | {"engine": engine})
         for name, options in {"default": {}, "half": half, "half, compiled": compiled}.items():
             script = PEER_PREDICTION + TIME_PREDICTION
             contenders[f"{scale}, peer's {name}"] = (script, common | options)
@@ -215,8 +223,11 @@ def commands(dataset: onelook.Dataset, device: str) -> None:
     data = copy_for_peer(dataset)
     folder = data.parent / "images/val"
     common = {"model": make_model("n"), "imgsz": 640, "device": device}
-    row("folder, whole command, s", "onelook", ours("predict", folder, **common).seconds)
-    row("val, whole command, s", "onelook", ours("val", data, **common).seconds)
+    for engine in engines(device):
+        cost = ours("predict", folder, engine=engine, **common)
+        row("folder, whole command, s", f"onelook, {engine}", cost.seconds)
+        cost = ours("val", data, engine=engine, **common)
+        row("val, whole command, s", f"onelook, {engine}", cost.seconds)
     for name, options in {"default": {}, "half": {"half": True, "batch": 64}}.items():
         cost = yolo("predict", source=folder, save=False, **common, **options)
         row("folder, whole command, s", f"peer's {name}", cost.seconds)
@@ -226,6 +237,8 @@ def commands(dataset: onelook.Dataset, device: str) -> None:
 
 def full_run(dataset: onelook.Dataset, epochs: int, peers: list[str]) -> None:
     job = f"{epochs} epochs: seconds, AP"
+    switches = ["--cuda-graph", "--triton"]
+    row(job, "onelook, fast paths", *train_ours(dataset, 384, epochs, *switches))
     row(job, "onelook", *train_ours(dataset, 384, epochs))
     rivals = {
         "default": {},

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -43,6 +44,19 @@ def test_each_card_gets_a_precision_that_works(monkeypatch, name, capability, tr
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert (devices.training_dtype(CUDA), devices.prediction_dtype(CUDA)) == (training, prediction)
+
+
+@pytest.mark.parametrize(("capability", "cause"), [((7, 5), "Ampere"), ((9, 0), "C compiler")])
+def test_triton_says_why_it_cannot_run(monkeypatch, capability, cause):
+    def fail():
+        raise RuntimeError("no gcc")
+
+    runtime = pytest.importorskip("triton.runtime")
+    broken = SimpleNamespace(active=SimpleNamespace(get_current_target=fail))
+    monkeypatch.setattr(runtime, "driver", broken)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    with pytest.raises(InputError, match=cause):
+        devices.require_triton(CUDA)
 
 
 def test_every_backend_on_a_gpu_runs_in_one_lasting_thread(weights, monkeypatch):

@@ -8,7 +8,7 @@ from onelook.backends import exported, litert, ncnn, sparse
 from onelook.backends.onnxruntime import OnnxRuntimeSession
 from onelook.backends.openvino import OpenVinoSession
 from onelook.backends.protocol import Backend, GraphSource, Session
-from onelook.errors import needs_extra, needs_full_install, require
+from onelook.errors import needs_full_install, require
 from onelook.machine import has_nvidia_gpu
 from onelook.weights.hub import WEIGHT_SUFFIXES
 
@@ -36,8 +36,8 @@ def open_backend(path: Path, device: str, engine: str, full_precision: bool) -> 
     if device == "auto":
         can_use_gpu = is_weights and engine not in CPU_ENGINES
         device = "cuda" if can_use_gpu and _has_cuda() else "cpu"
-    if engine == "auto" and device == "cpu":
-        engine = _installed_engine(path, is_weights)
+    if engine == "auto":
+        engine = _installed_engine(path, is_weights) if device == "cpu" else "torch"
 
     if engine in CPU_ENGINES:
         require(device == "cpu", f"The {engine} engine runs on the device cpu, not '{device}'.")
@@ -98,20 +98,21 @@ def _open_in_pytorch(path: Path, device_name: str, engine: str, full_precision: 
 def pytorch_backend(
     model: "YOLOv8", device: "torch.device", dtype: "torch.dtype", engine: str
 ) -> Backend:
-    """Put a model in the engine `torch`, `cuda` or `triton`, or with `auto` in the fastest."""
+    """Put a model in the engine `torch`, `cuda` or `triton`."""
     from onelook.backends.cuda import CudaBackend
-    from onelook.backends.devices import can_use_triton
+    from onelook.backends.devices import require_triton
     from onelook.backends.pytorch import TorchBackend
 
-    if engine == "torch" or (engine == "auto" and device.type != "cuda"):
+    if engine == "torch":
         return TorchBackend(model, device, dtype)
     require(
         device.type == "cuda", f"The {engine} engine needs an NVIDIA GPU. Leave the engine at auto."
     )
-    if engine == "cuda" or (engine == "auto" and not can_use_triton(device)):
+    if engine == "cuda":
         return CudaBackend(model, device, dtype)
-    with needs_extra("triton", "The triton engine"):
-        from onelook.backends.triton import TritonBackend
+    require_triton(device)
+    from onelook.backends.triton import TritonBackend
+
     return TritonBackend(model, device, dtype)
 
 

@@ -3,12 +3,11 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib.util import find_spec
 
 import torch
 
 from onelook.console import note
-from onelook.errors import InputError, require
+from onelook.errors import InputError, needs_extra, require
 from onelook.machine import has_nvidia_gpu
 
 INSTALL_HINT = "https://pytorch.org/get-started has the command for a build that fits your GPU."
@@ -73,20 +72,17 @@ def _cuda_fault(index: int) -> str | None:
     return None
 
 
-@cache
-def can_use_triton(device: torch.device) -> bool:
-    """Tell whether Triton works here. It supports Ampere and later, and needs a C compiler."""
+def require_triton(device: torch.device) -> None:
+    """Raise unless Triton works on this device. It builds a little C code of its own."""
     is_supported = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    if not (is_supported and find_spec("triton")):
-        return False
-    try:
+    require(is_supported, "triton needs an NVIDIA GPU, from the Ampere generation on.")
+    with needs_extra("triton", "A Triton kernel"):
         from triton.runtime import driver
-
-        driver.active.get_current_target()  # builds Triton's own C module, or finds it cached
+    try:
+        driver.active.get_current_target()
     except Exception as error:  # from the compiler, the cache folder or the driver
-        note(f"Triton cannot run here, so the GPU is slower than it could be: {error}")
-        return False
-    return True
+        remedy = "It needs a C compiler, Python's headers and a cache folder that it can write to."
+        raise InputError(f"Triton cannot run here ({error}). {remedy}") from error
 
 
 def free_memory(device: torch.device) -> int:

@@ -19,7 +19,7 @@ class EngineSettings:
     )
     device: Device = option("auto", "cpu, mps, cuda or a GPU's number")
     engine: Literal["auto", "openvino", "onnxruntime", "torch", "cuda", "triton"] = option(
-        "auto", "what runs the network"
+        "auto", "what runs the network (cuda and triton have not yet been tried on a GPU)"
     )
     precision: Literal["auto", "float32"] = option(
         "auto", "auto is 16 bits where the hardware gains from it"

@@ -47,10 +47,8 @@ class RunSettings:
         None, "memory for decoded images; the rest stream (default: a quarter)", 0.001
     )
     amp: bool = option(True, "mixed precision, where the hardware gains from it")
-    cuda_graph: bool | None = option(
-        None, "replay each step as a CUDA graph (default: on a single NVIDIA GPU)"
-    )
-    triton: bool | None = option(None, "use the Triton kernels (default: where they can run)")
+    cuda_graph: bool = option(False, "replay each step as a CUDA graph (untried on a GPU)")
+    triton: bool = option(False, "use the Triton kernels (untried on a GPU)")
 
 
 @dataclass(frozen=True, kw_only=True)

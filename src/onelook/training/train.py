@@ -4,18 +4,17 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import KW_ONLY, dataclass, replace
-from importlib import import_module
 from pathlib import Path
 
 import torch
 
-from onelook.backends.devices import can_use_triton
+from onelook.backends.devices import require_triton
 from onelook.console import note
 from onelook.datasets.check_geometry import supported_tasks
 from onelook.datasets.dataset import Dataset
 from onelook.datasets.duplicates import overlap_notes
 from onelook.datasets.load import Data
-from onelook.errors import InputError, is_out_of_memory, needs_extra, require
+from onelook.errors import InputError, is_out_of_memory, require
 from onelook.io.writing import mark_as_output
 from onelook.machine import reserved_heap
 from onelook.options import PathLike, build, options_of, refuse_unknown, takes_fields_of
@@ -188,7 +187,11 @@ def _create_run(arguments: TrainArguments, start: Start, dataset: Dataset, lock:
 def _fit(
     run: Run, data: TrainingData, start: Start, world: World, on_epoch: EpochCallback | None
 ) -> None:
-    settings = _with_fast_paths(start.settings, world)
+    settings = start.settings
+    if world.device.type != "cuda":  # a run from a GPU may be resumed anywhere
+        settings = replace(settings, triton=False)
+    elif settings.triton:
+        require_triton(world.device)
     dataset = data.dataset
     if world.is_main:
         for remark in [*dataset.remarks(), *overlap_notes(dataset), *_task_notes(start, dataset)]:
@@ -214,19 +217,6 @@ def _fit(
         if world.is_main:
             note(f"Stopped. To go on: onelook train --resume {run.folder}")
         raise
-
-
-def _with_fast_paths(settings: TrainSettings, world: World) -> TrainSettings:
-    """Decide on CUDA graphs and Triton. The config leaves them open, for another machine."""
-    is_cuda = world.device.type == "cuda"
-    cuda_graph = settings.cuda_graph
-    if cuda_graph is None:
-        cuda_graph = is_cuda and world.size == 1
-    triton = can_use_triton(world.device) if settings.triton is None else settings.triton
-    if triton and is_cuda:
-        with needs_extra("triton", "The triton setting"):
-            import_module("triton")
-    return replace(settings, cuda_graph=cuda_graph, triton=triton and is_cuda)
 
 
 def _task_notes(start: Start, dataset: Dataset) -> list[str]:

@@ -61,7 +61,7 @@ class Trainer:
         self._step = TrainStep(student, self._task, self._loader, settings, self._dtype)
         warm_up = DDP_WARM_UP_STEPS if world.size > 1 else 0
         self._graph = CudaGraph(
-            self._step_on_tensors, world.device, enabled=bool(settings.cuda_graph), warm_up=warm_up
+            self._step_on_tensors, world.device, enabled=settings.cuda_graph, warm_up=warm_up
         )
         with self._graph.stream():  # DDP can be captured only if it is built on that stream
             self._step.forward = world.wrap(student)
@@ -227,9 +227,8 @@ class Trainer:
             if device.type == "cuda" and self._settings.amp
             else self._dtype
         )
-        backend = pytorch_backend(
-            model, device, dtype, "triton" if self._settings.triton else "torch"
-        )
+        engine = "triton" if self._settings.triton else "torch"
+        backend = pytorch_backend(model, device, dtype, engine)
         with torch_threads(max(1, torch.get_num_threads() // backend.workers)):
             evaluation = Detector(backend).evaluate(self._dataset)
         if not self._has_validated:  # later epochs would repeat these, with other numbers
