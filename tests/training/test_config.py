@@ -9,6 +9,7 @@ from helpers import FIXTURES, train_tiny, write
 
 import onelook
 from onelook import InputError
+from onelook.datasets.shapes import write_shapes
 from onelook.options import build
 from onelook.training.capacity import largest_batch
 from onelook.training.config import read_config
@@ -90,6 +91,18 @@ def test_the_learning_rate_follows_the_size_of_trained_weights():
     assert large["lr"] == pytest.approx(4 * small["lr"], rel=0.01)
     assert large["adam_lr"] == small["adam_lr"]
     assert large["lr"] < fill_in({}, JOB)["lr"]
+
+
+def test_thin_rotated_boxes_get_a_milder_zoom(tmp_path):
+    dataset = onelook.load_dataset(write_shapes(tmp_path / "shapes", 8, 2, task="obb"))
+
+    def zoom(**chosen):
+        hardware = Hardware(torch.device("cpu"), 1, 1)
+        chosen = {"model": "n", "task": "obb", "imgsz": 64, "epochs": 30, **chosen}
+        return new_start(chosen, dataset, hardware).settings.scale
+
+    assert zoom() < zoom(imgsz=640) == zoom(task="detect")
+    assert zoom(epochs=300) == zoom(recipe="reference") == 0.5
 
 
 def test_a_time_budget_gets_the_recipe_of_the_run_that_it_allows():

@@ -1,15 +1,17 @@
 """Settling a run's settings and first weights: anew, or from where it stopped."""
 
+import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from onelook.backends.devices import training_dtype
 from onelook.console import note
-from onelook.datasets.dataset import Dataset
+from onelook.datasets.dataset import Dataset, Sample
 from onelook.errors import require
 from onelook.models.spec import SCALES
 from onelook.models.yolov8 import YOLOv8
@@ -32,6 +34,8 @@ CHANGEABLE_ON_RESUME = (
     "unlabelled",
 )  # fmt: skip
 MIRRORING = {"fliplr": 0.0, "flipud": 0.0, "copy_paste": 0.0}  # the settings that turn it off
+THIN_SIDE = 20  # px
+MEASURED_IMAGES = 1000
 
 
 class Start(NamedTuple):
@@ -84,6 +88,7 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
         largest_batch=largest_batch(model, imgsz, dtype, boxes_per_image, budget),
         memory_gb=memory / 1e9,
         is_cpu=hardware.device.type == "cpu",
+        has_thin_rotated_boxes=task_of(model.spec).is_rotated and _are_thin(samples, imgsz),
         weight_rms=None if asked.model in SCALES else hidden_weight_rms(model),
     )
     if asked.minutes:
@@ -96,6 +101,16 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
 
     settings = build(TrainSettings, {**chosen, **from_recipe, "imgsz": imgsz})
     return Start(_with_absolute_paths(settings), from_recipe, model)
+
+
+def _are_thin(samples: Sequence[Sample], imgsz: int) -> bool:
+    """Tell whether most rotated boxes have a side under THIN_SIDE, once their image is scaled."""
+    short_sides = []
+    for sample in samples[:: math.ceil(len(samples) / MEASURED_IMAGES)]:
+        sides = np.linalg.norm(np.diff(sample.corners[:, :3], axis=1), axis=2)  # (N, 2)
+        short_sides.append(sides.min(axis=1) * imgsz / max(sample.width, sample.height))
+    is_thin = np.concatenate(short_sides) < THIN_SIDE
+    return bool(is_thin.sum() > len(is_thin) / 2)
 
 
 def resumed_start(

@@ -21,6 +21,7 @@ class Job(NamedTuple):
     memory_gb: float  # of one device
     weight_rms: float | None = None  # of a trained model's hidden convolutions; None from scratch
     is_cpu: bool = False  # there a step's time follows its pixels; a GPU is often not kept busy
+    has_thin_rotated_boxes: bool = False
     affordable_images: float = math.inf  # that a time budget lets the run see
 
 
@@ -106,7 +107,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
 
     epochs_without_mosaic = min(10, epochs // 20) if epochs >= 100 else 0  # short runs lose by it
 
-    return {
+    values: dict[str, object] = {
         "optimizer": "muon",
         "lr": _rounded(lr),
         "adam_lr": adam_lr,
@@ -129,6 +130,12 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "tiny": 8.0,
         "pose_l1": 2.0,
     }
+    if job.has_thin_rotated_boxes:
+        # An error of one pixel costs these much of their IoU. So the run is spent on a close fit,
+        # and it zooms out less, which would blur them. Larger objects lose by that.
+        values["scale"] = _rounded(0.25 + 0.25 * repetition)
+        values |= {"cls": 0.4, "tiny": 4.0, "final_lr": 0.02}
+    return values
 
 
 def _rounded(value: float) -> float:
