@@ -31,7 +31,7 @@ class Backend(Protocol):
 
 @runtime_checkable
 class SuppressingBackend(Protocol):
-    """A backend that can run an evaluation's NMS itself, which the host is too slow for."""
+    """A backend that can run an evaluation's NMS itself, where the host would hold it up."""
 
     def can_detect(self, max_per_class: int) -> bool: ...
 

@@ -23,7 +23,7 @@ class Tile(NamedTuple):
     stages: int = 3  # loads that are under way at once
 
 
-def choose_tile(num_pixels: int, out_channels: int, num_taps: int) -> Tile:
+def choose_tile(num_pixels: int, out_channels: int) -> Tile:
     """Take the largest tile that still gives every multiprocessor something to do."""
     if out_channels <= 32 and num_pixels >= 8192:
         return Tile(128, 32, 32)
@@ -54,7 +54,7 @@ def convolve(
     shortcut_rows = out_rows if shortcut is None else pixel_rows(shortcut)  # unread if None
 
     num_pixels = len(out_rows)
-    tile = choose_tile(num_pixels, out_channels, kernel_size**2 * in_channels)
+    tile = choose_tile(num_pixels, out_channels)
     grid = (-(-num_pixels // tile.pixels), -(-out_channels // tile.channels))
     convolution_kernel[grid](
         x=x_rows,

@@ -72,7 +72,7 @@ class PredictingBranch(Branch):
 
 
 class PredictingHead(Head):
-    """Keeps the anchors of each shape. Making them takes as long as ten convolutions."""
+    """Keeps the anchors of each shape. Making them takes some 25 small kernels."""
 
     def anchors(self, height: int, width: int, device: torch.device) -> Anchors:
         known: dict[tuple[int, int], Anchors] = vars(self).setdefault("known_anchors", {})

@@ -1,7 +1,7 @@
 """Batch norm and SiLU together, for training.
 
-These layers only move memory, and unfused they take longer than the convolutions. Here each
-direction makes two passes: one for sums over all pixels, and one for the result. Only the
+These layers do little but move memory, so their time follows the number of passes. Here each
+direction makes two: one for sums over all pixels, and one for the result. Only the
 convolution's output is kept for the backward pass, which computes the rest again.
 """
 
