@@ -2,7 +2,7 @@
 
 python benchmarks/chart.py OUT
 
-OUT is the folder that benchmarks/compression.py wrote for BCCD. The peer's model is the reference
+OUT is the folder that benchmarks/compress.py wrote for BCCD. The peer's model is the reference
 checkpoint, which it trained on the same images. Its exports have the photos' own shape.
 """
 

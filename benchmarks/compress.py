@@ -1,6 +1,6 @@
 """What `compress` gains and loses, at 320 px. onelook alone; the peer is not needed.
 
-python benchmarks/compression.py DATA OUT [--model starter] [--epochs 30] [--from-scratch]
+python benchmarks/compress.py DATA OUT [--model starter] [--epochs 30] [--from-scratch]
 
 OUT gets the runs `original` and `compressed`. With --from-scratch, a network as narrow is also
 trained from random weights, with the same teacher and epochs, to show what pruning is worth.
