@@ -303,9 +303,9 @@ def jobs(name: str, weights: Path) -> None:
     compare(name, "labels and pictures for every fifth frame, s", peer.seconds, own.seconds)
 
     (folder := fresh("export")).mkdir()
-    for format in ("onnx", "openvino"):
+    for format, suffix in (("onnx", ".onnx"), ("openvino", "")):
         peer = yolo("export", model=shutil.copy(weights, folder), format=format, imgsz=640)
-        own = ours("export", weights, format=format, imgsz=640, out=fresh("own"))
+        own = ours("export", weights, format=format, imgsz=640, out=f"{fresh('own')}{suffix}")
         compare(name, f"export to {format}, s", peer.seconds, own.seconds)
 
     peer = yolo("export", model=shutil.copy(weights, folder), format="ncnn", imgsz=320, half=True)
