@@ -10,6 +10,7 @@ from onelook.training.data import TrainingData
 from onelook.training.initial_model import seeded
 from onelook.training.settings import TrainSettings
 from onelook.training.step import Student
+from onelook.training.winograd import use_winograd
 
 
 def make_student(
@@ -27,6 +28,8 @@ def make_student(
             layer.momentum = settings.norm_momentum
     if device.type == "cpu":
         _keep_bottlenecks_contiguous(model)
+        if torch.backends.cpu.get_cpu_capability() == "AVX2":  # there, arithmetic is the limit
+            use_winograd(model)
     if settings.freeze:
         model.backbone.requires_grad_(False).eval()
     if settings.triton:
