@@ -20,8 +20,13 @@ if TYPE_CHECKING:
 CPU_ENGINES = ("openvino", "onnxruntime")
 
 
-def open_backend(path: Path, device: str, engine: str, full_precision: bool) -> Backend:
-    """Open a weight file or an export. Each file is read once, here."""
+def open_backend(
+    path: Path, device: str, engine: str, full_precision: bool, is_brief: bool = False
+) -> Backend:
+    """Open a weight file or an export. Each file is read once, here.
+
+    `is_brief` says that only a few calls follow, so that a quick start counts most.
+    """
     if (path / litert.MODEL_IN_FOLDER).is_file():
         path = path / litert.MODEL_IN_FOLDER
     is_litert = path.suffix.lower() == litert.SUFFIX
@@ -41,7 +46,7 @@ def open_backend(path: Path, device: str, engine: str, full_precision: bool) -> 
 
     if engine in CPU_ENGINES:
         require(device == "cpu", f"The {engine} engine runs on the device cpu, not '{device}'.")
-        return _open_without_pytorch(path, is_weights, engine, full_precision)
+        return _open_without_pytorch(path, is_weights, engine, full_precision, is_brief)
     require(
         is_weights,
         f"{path}: an export runs on the CPU, in openvino or onnxruntime. Give its weight file.",
@@ -62,12 +67,12 @@ def _installed_engine(path: Path, is_weights: bool) -> str:
 
 
 def _open_without_pytorch(
-    path: Path, is_weights: bool, engine: str, full_precision: bool
+    path: Path, is_weights: bool, engine: str, full_precision: bool, is_brief: bool
 ) -> Backend:
     def open_session(source: GraphSource) -> Session:
         if engine == "onnxruntime":
             return OnnxRuntimeSession(source)
-        return OpenVinoSession(source, full_precision)
+        return OpenVinoSession(source, full_precision, is_brief)
 
     if is_weights:
         source, metadata = sparse.read_weights(path)

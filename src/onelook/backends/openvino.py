@@ -52,16 +52,20 @@ class RequestPool:
 
 
 class OpenVinoSession:
-    """Compiles each variant of the graph when an input first needs it."""
+    """Compiles each variant of the graph when an input first needs it.
+
+    A brief session is for a few calls. It compiles once, for any shape, and spares the cache.
+    """
 
     name = "openvino"
 
-    def __init__(self, source: GraphSource, full_precision: bool) -> None:
+    def __init__(self, source: GraphSource, full_precision: bool, is_brief: bool) -> None:
         with _FIRST_USE:
             self._version = import_openvino().__version__
             self._core = openvino_core()
         self.workers = min(cores(), MAX_WORKERS)
         self._source = source
+        self._is_brief = is_brief
         has_bfloat16 = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         self._precision = "bf16" if has_bfloat16 and not full_precision else "f32"
         self._pools: dict[Variant, RequestPool] = {}
@@ -82,6 +86,8 @@ class OpenVinoSession:
         return outputs
 
     def _variant_for(self, shape: tuple[int, ...], bulk: bool) -> Variant:
+        if self._is_brief:
+            return Variant(None, bulk)
         static = Variant(shape, bulk)
         if static in self._pools:
             return static
@@ -107,5 +113,6 @@ class OpenVinoSession:
         if variant.shape:
             model.reshape({0: list(variant.shape)})
         compiled = self._core.compile_model(model, "CPU", config)
-        cache.store(key, compiled.export_model().getvalue())
+        if not self._is_brief:
+            cache.store(key, compiled.export_model().getvalue())
         return compiled
