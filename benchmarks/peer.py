@@ -55,7 +55,11 @@ class Cost(NamedTuple):
 @contextmanager
 def held_to_avx2() -> Iterator[None]:
     """Make the processes that start meanwhile compute as on a CPU without AVX-512."""
-    limits = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    limits = {
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+        "ATEN_CPU_CAPABILITY": "avx2",
+    }
     with patch.dict(ENVIRONMENT, limits):
         yield
 

@@ -1,8 +1,11 @@
 """Threads for work that releases the interpreter lock: decoding, resizing, inference, encoding."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import batched
+
+from onelook.machine import cores
 
 
 def ordered_map[Item, Result](
@@ -38,3 +41,15 @@ def ordered_map[Item, Result](
             raise failure
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
+    """Apply a quick function to many items, on every core."""
+
+    def map_chunk(chunk: Sequence[Item]) -> list[Result]:
+        return [function(item) for item in chunk]
+
+    chunks = ordered_map(map_chunk, batched(items, 64), cores())
+    return [result for chunk in chunks for result in chunk]

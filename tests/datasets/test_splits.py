@@ -9,9 +9,10 @@ from hypothesis import given
 from PIL import Image, ImageEnhance, ImageOps
 
 from onelook import check_dataset, load_dataset
-from onelook.datasets import duplicates
-from onelook.datasets.duplicates import Signatures, have_near_duplicates, overlap_notes
+from onelook.datasets import duplicates, overlap
+from onelook.datasets.duplicates import Signatures, have_near_duplicates
 from onelook.datasets.hold_out import hold_out_by_name
+from onelook.datasets.overlap import overlap_notes
 
 ROW = "0 0.5 0.5 0.2 0.2"
 
@@ -162,7 +163,7 @@ def test_an_overlap_of_val_and_train_is_told(two_splits):
 
 
 def test_a_large_set_is_searched_in_full_for_exact_copies(two_splits, monkeypatch):
-    monkeypatch.setattr(duplicates, "QUICK_BYTES", 100)
+    monkeypatch.setattr(overlap, "QUICK_BYTES", 100)
     shutil.copy(two_splits / "train/4.jpg", two_splits / "val/7.jpg")
     found, in_part = overlap_notes(load_dataset(two_splits))
     assert found.startswith("1 of the 3") and "Only a part" in in_part

@@ -15,7 +15,6 @@ from onelook.datasets.duplicates import (
     NO_MATCH,
     Signatures,
     best_matches,
-    map_in_threads,
     read_signatures,
 )
 from onelook.datasets.load import Data, load_dataset
@@ -23,6 +22,7 @@ from onelook.errors import InputError
 from onelook.io.images import JPEG_END, JPEG_START, read_for_size
 from onelook.io.limits import check_imgsz
 from onelook.options import DEFAULT_IMGSZ
+from onelook.parallel import map_in_threads
 from onelook.structures.boxes import Array, sides
 
 SMALLEST_SIDE = 4  # px at imgsz; shorter objects are not learned well

@@ -5,21 +5,19 @@ scaled to one length. The similarity of two images is the dot product of their s
 to 1. The sums are of whole numbers, and so exact: every machine finds the same duplicates.
 """
 
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from onelook.datasets.dataset import Dataset, Sample
+from onelook.datasets.dataset import Sample
 from onelook.errors import InputError
 from onelook.io.images import read_header, read_thumbnail
-from onelook.io.reading import fingerprint
-from onelook.machine import cores
-from onelook.parallel import ordered_map
+from onelook.parallel import map_in_threads
 from onelook.structures.boxes import Array
 
 SIMILAR = 0.92  # from this similarity on, two images are near-duplicates
@@ -31,7 +29,6 @@ VECTOR_SIZE = 2 * FREQUENCIES**2
 LENGTH = 1024  # of a signature; small enough for float32 to hold every dot product exactly
 SHADING_WINDOW = 0.12
 BLOCK = 512  # signatures that are compared in one matrix product
-QUICK_BYTES = 128 << 20  # of image files that `overlap_notes` decodes
 
 NO_MATCH = -1
 
@@ -50,7 +47,7 @@ class Signatures(NamedTuple):
         vectors = np.zeros((len(thumbnails), VECTOR_SIZE), np.float32)
         shading = np.zeros(len(thumbnails))
         readable = [row for row, thumbnail in enumerate(thumbnails) if thumbnail is not None]
-        for rows in _chunks(readable, BLOCK):
+        for rows in map(list, batched(readable, BLOCK)):
             pixels = np.array([thumbnails[row] for row in rows], float)
             vectors[rows], shading[rows] = _describe(pixels)
         return cls(vectors, shading)
@@ -78,46 +75,6 @@ def similarity(first: Path, second: Path) -> float:
     """Measure how alike two images look: 1 for the same picture, and about 0 for unrelated ones."""
     vectors = Signatures.of([_thumbnail_of_file(first), _thumbnail_of_file(second)]).vectors
     return float(vectors[0] @ vectors[1]) / LENGTH**2
-
-
-def overlap_notes(dataset: Dataset) -> list[str]:
-    """Say whether val shares images with train: by path, as copies or as near-duplicates.
-
-    Paths and exact copies are always compared in full. To keep the start of training quick, a
-    large set is searched for near-duplicates only in part, and a note says so.
-    """
-    train = dataset.splits.get("train", [])
-    val = dataset.splits.get("val", [])
-    if dataset.is_held_out or not train or not val:  # the hold-out has its own notes
-        return []
-    size_of = {sample.path: _file_size(sample.path) for sample in [*train, *val]}
-    twin_of = _exact_copies(val, train, size_of)
-
-    unmatched = [sample for sample in val if sample.path not in twin_of]
-    val_part = _spread(unmatched, size_of, QUICK_BYTES // 2)
-    val_bytes = sum(size_of[sample.path] for sample in val_part)
-    train_part = _spread(train, size_of, QUICK_BYTES - val_bytes) if val_part else train
-    if val_part:
-        matches = best_matches(read_signatures(val_part), read_signatures(train_part))
-        for sample, match in zip(val_part, matches, strict=True):
-            if match != NO_MATCH:
-                twin_of[sample.path] = train_part[match].path
-
-    notes = []
-    if twin_of:
-        example, twin = next(iter(twin_of.items()))
-        likeness = "is in both" if example == twin else f"looks the same as {twin}"
-        notes.append(
-            f"{len(twin_of)} of the {len(val)} val images are also in train, or have a "
-            f"near-duplicate there, which flatters the scores. For example, {example} {likeness}. "
-            "`onelook check` lists them all."
-        )
-    if len(val_part) < len(unmatched) or len(train_part) < len(train):
-        notes.append(
-            "Only a part of this large data set was searched for look-alike images across its "
-            "splits. `onelook check` searches all of it."
-        )
-    return notes
 
 
 def read_signatures(samples: Sequence[Sample]) -> Signatures:
@@ -189,18 +146,6 @@ def natural_order(paths: Sequence[Path]) -> list[int]:
     return sorted(range(len(paths)), key=keys.__getitem__)
 
 
-def map_in_threads[Item, Result](
-    function: Callable[[Item], Result], items: Sequence[Item]
-) -> list[Result]:
-    """Apply a quick function to many items, on every core."""
-
-    def map_chunk(chunk: Sequence[Item]) -> list[Result]:
-        return [function(item) for item in chunk]
-
-    chunks = ordered_map(map_chunk, _chunks(items, 64), cores())
-    return [result for chunk in chunks for result in chunk]
-
-
 def _thumbnail_of_file(path: Path) -> Array | None:
     with suppress(InputError):
         return read_thumbnail(path, read_header(path).size, THUMBNAIL_SIDE)
@@ -251,55 +196,3 @@ def _compare(
         if start < stop:
             products = queries.vectors[rows] @ known.vectors[start:stop].T
             yield rows, known_order[start:stop], products
-
-
-def _exact_copies(
-    val: Sequence[Sample], train: Sequence[Sample], size_of: dict[Path, int]
-) -> dict[Path, Path]:
-    """Map each val image that is also in train, by path or byte for byte, to its twin there."""
-    train_paths = dict.fromkeys(sample.path for sample in train)
-    twin_of = {sample.path: sample.path for sample in val if sample.path in train_paths}
-    others = [sample.path for sample in val if sample.path not in train_paths]
-
-    # Each test is dearer than the one before, and is put only to the files that passed that.
-    candidates = list(train_paths)
-    for key in (size_of.__getitem__, _middle_bytes, _content_hash):
-        key_of = {path: key(path) for path in [*others, *candidates]}
-        shared = {key_of[path] for path in others} & {key_of[path] for path in candidates}
-        others = [path for path in others if key_of[path] in shared]
-        candidates = [path for path in candidates if key_of[path] in shared]
-    original = {key_of[path]: path for path in candidates}
-    return twin_of | {path: original[key_of[path]] for path in others}
-
-
-def _file_size(path: Path) -> int:
-    with suppress(OSError):
-        return os.path.getsize(path)
-    return 0
-
-
-def _middle_bytes(path: Path) -> object:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(size // 2)
-        return size, file.read(64)
-    return path  # an unreadable file equals no other
-
-
-def _content_hash(path: Path) -> object:
-    with suppress(InputError):
-        return fingerprint(path)
-    return path
-
-
-def _spread(samples: Sequence[Sample], size_of: dict[Path, int], budget: int) -> Sequence[Sample]:
-    """Choose evenly spaced samples whose files have about `budget` bytes together."""
-    total = sum(size_of[sample.path] for sample in samples)
-    if total <= budget:
-        return samples
-    count = max(1, len(samples) * budget // total)
-    return [samples[index * len(samples) // count] for index in range(count)]
-
-
-def _chunks[Item](items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
-    return (items[start : start + size] for start in range(0, len(items), size))

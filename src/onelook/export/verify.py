@@ -41,7 +41,9 @@ def require_same_answers(
 ) -> None:
     """Run each form of an export beside the model, in float32, on images of coloured blotches."""
     model = model.fused()
-    backends = [open_backend(path, "cpu", "auto", full_precision=True, is_brief=True) for path in paths]
+    backends = [
+        open_backend(path, "cpu", "auto", full_precision=True, is_brief=True) for path in paths
+    ]
     blotches = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
     for size in [fixed_size] if fixed_size else TEST_SIZES:
         image = cv2.resize(blotches, size, interpolation=cv2.INTER_CUBIC)

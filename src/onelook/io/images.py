@@ -2,7 +2,6 @@
 
 import io
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from onelook.errors import InputError, is_out_of_memory, needs_extra
 from onelook.io import limits
 from onelook.io.pages import page_frames
+from onelook.io.pixel_limit import PIXEL_LIMIT
 from onelook.io.pixels import Turn, from_array, turn_upright
 from onelook.structures.boxes import Array
 
@@ -252,7 +252,7 @@ def _name(source: EncodedImage) -> str:
 def _reading(source: EncodedImage) -> Iterator[None]:
     """Apply our limit on pixels, and turn any failure into an `InputError` that names the file."""
     try:
-        with _PIXEL_LIMIT:
+        with PIXEL_LIMIT:
             yield
     except InputError:
         raise
@@ -270,35 +270,3 @@ def _reading(source: EncodedImage) -> Iterator[None]:
         if is_out_of_memory(error):
             cause = "not enough memory"
         raise InputError(f"{_name(source)}: cannot read the image ({cause}).") from error
-
-
-class _RaisedPixelLimit:
-    """Raises Pillow's limit of 89 megapixels to ours while any thread reads an image.
-
-    The setting is global, so the last reader puts the caller's value back.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._readers = 0
-        self._callers_limit: int | None = None
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._readers += 1
-            current = Image.MAX_IMAGE_PIXELS
-            if current is not None and current < limits.IMAGE_PIXELS:
-                self._callers_limit = current
-                Image.MAX_IMAGE_PIXELS = limits.IMAGE_PIXELS
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._readers -= 1
-            if self._readers or self._callers_limit is None:
-                return
-            if Image.MAX_IMAGE_PIXELS == limits.IMAGE_PIXELS:  # else the caller has just set it
-                Image.MAX_IMAGE_PIXELS = self._callers_limit
-            self._callers_limit = None
-
-
-_PIXEL_LIMIT = _RaisedPixelLimit()

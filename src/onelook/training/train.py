@@ -12,8 +12,8 @@ from onelook.backends.devices import require_triton
 from onelook.console import note
 from onelook.datasets.check_geometry import supported_tasks
 from onelook.datasets.dataset import Dataset
-from onelook.datasets.duplicates import overlap_notes
 from onelook.datasets.load import Data
+from onelook.datasets.overlap import overlap_notes
 from onelook.errors import InputError, is_out_of_memory, require
 from onelook.io.writing import mark_as_output
 from onelook.machine import reserved_heap
