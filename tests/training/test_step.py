@@ -193,6 +193,14 @@ def test_orthogonalising_stays_bounded_as_a_gradient_dies_away(dtype):
     assert torch.linalg.matrix_norm(orthogonalise(fading.to(dtype)).float(), ord=2).max() < 1.3
 
 
+@pytest.mark.parametrize("rank", [1, 5, 64])
+def test_orthogonalising_all_at_once_equals_step_by_step(rank):
+    torch.manual_seed(0)
+    matrices = torch.randn(2, 64, rank) * torch.logspace(0, -3, rank) @ torch.randn(2, rank, 576)
+    step_by_step = orthogonalise(matrices.double())
+    assert torch.linalg.matrix_norm(orthogonalise(matrices) - step_by_step, ord=2).max() < 1e-3
+
+
 def test_orthogonalising_keeps_the_singular_vectors():
     for shape in ((3, 16, 72), (2, 40, 8)):
         matrices = torch.randn(shape, generator=torch.Generator().manual_seed(0))

@@ -1,5 +1,7 @@
 """Muon, and the published SGD. Nothing branches on a tensor's value, so a step can be replayed."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 
@@ -65,7 +67,8 @@ class Muon:
 
 def orthogonalise(matrices: Tensor) -> Tensor:
     """Bring the singular values of (N, rows, columns) matrices near 1, by Newton-Schulz steps."""
-    if matrices.shape[1] > matrices.shape[2]:
+    _, rows, columns = matrices.shape
+    if rows > columns:
         return orthogonalise(matrices.mT).mT  # the smaller Gram matrix is cheaper
     # The Gram matrix's norm bounds the square of the largest singular value, which has to be 1.
     # The added term takes over where a gradient is so small that the norm underflows.
@@ -73,12 +76,30 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     bound = 1.01 * torch.linalg.matrix_norm(gram.float(), keepdim=True) + 1e-14
     x = matrices * bound.rsqrt().to(matrices.dtype)
     gram = gram * bound.reciprocal().to(matrices.dtype)
+    if matrices.dtype == torch.float32 and columns >= 2 * rows:
+        return _all_steps_in_one(gram) @ x
     for step, (a, b, c) in enumerate(NEWTON_SCHULZ_STEPS):
         if step:
             gram = x @ x.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         x = torch.baddbmm(x, polynomial, x, beta=a)
     return x
+
+
+def _all_steps_in_one(gram: Tensor) -> Tensor:
+    """Multiply the steps' (N, rows, rows) factors together, which needs only the Gram matrix.
+
+    For wide matrices that halves the work. It squares their singular values, though, and bfloat16
+    would lose the small ones.
+    """
+    factors: list[Tensor] = []
+    for a, b, c in NEWTON_SCHULZ_STEPS:
+        if factors:
+            gram = factors[-1] @ gram @ factors[-1]
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        factor.diagonal(dim1=1, dim2=2).add_(a)
+        factors.append(factor)
+    return reduce(torch.matmul, factors)  # they commute
 
 
 class Sgd:
