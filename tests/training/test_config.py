@@ -93,6 +93,13 @@ def test_the_learning_rate_follows_the_size_of_trained_weights():
     assert large["lr"] < fill_in({}, JOB)["lr"]
 
 
+def test_only_a_short_run_from_scratch_holds_its_learning_rate_longer():
+    few = JOB._replace(train_images=448)
+    assert fill_in({"epochs": 5}, few)["hold"] > fill_in({"epochs": 15}, few)["hold"] > 0.5
+    for epochs, job in ((30, few), (5, JOB), (5, few._replace(weight_rms=0.05))):
+        assert fill_in({"epochs": epochs}, job)["hold"] == 0.5
+
+
 def test_thin_rotated_boxes_get_a_milder_zoom(tmp_path):
     dataset = onelook.load_dataset(write_shapes(tmp_path / "shapes", 8, 2, task="obb"))
 

@@ -86,7 +86,11 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
     lr_factor = min(2.0, shortness**0.35)
     lr = 0.0065 * (batch / 8) ** 0.25 * lr_factor
     adam_lr = None
-    if job.weight_rms is not None:
+    hold = 0.5
+    if job.weight_rms is None:
+        # From scratch, a short run ends far from a minimum, and gains little by slowing down.
+        hold = min(0.8, hold * max(1.0, lr_factor))
+    else:
         # Muon's steps have one size whatever the weights, and batch norm cancels the weights' own
         # scale. So what counts is the step's size relative to theirs. Weights that SGD trained are
         # about a fifth the size of those that Muon trained.
@@ -111,7 +115,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "optimizer": "muon",
         "lr": _rounded(lr),
         "adam_lr": adam_lr,
-        "hold": 0.5,
+        "hold": _rounded(hold),
         "final_lr": 0.1,
         "momentum": 0.9,
         "weight_decay": _rounded(weight_decay),
