@@ -3,6 +3,7 @@
 python benchmarks/training.py speed       5 epochs on Aquarium
 python benchmarks/training.py accuracy    30 epochs on BCCD and Aquarium
 python benchmarks/training.py busy        ours on two cores of which one is taken, and on one core
+python benchmarks/training.py catch-up --weights PT    our time to the AP that it fine-tunes to
 
 With `--data potholes cattle ssdd`, both sides train masks, keypoints and rotated boxes.
 """
@@ -33,6 +34,7 @@ PRESETS = {
     "speed": {"data": ["aquarium"], "epochs": 5, "peers": ["default", "fastest"]},
     "accuracy": {"data": ["bccd", "aquarium"], "epochs": 30, "peers": ["default", "tuned"]},
     "busy": {"data": ["aquarium"], "epochs": 2},
+    "catch-up": {"data": ["aquarium"], "epochs": 10, "imgsz": 256},
 }
 
 # By default the peer trains on one thread, and it resets the count as it starts.
@@ -53,10 +55,15 @@ class Result(NamedTuple):
 
 
 def train_peer(
-    dataset: onelook.Dataset, imgsz: int, epochs: int, every_core: bool = False, **options: object
+    dataset: onelook.Dataset,
+    imgsz: int,
+    epochs: int,
+    every_core: bool = False,
+    weights: str = "",
+    **options: object,
 ) -> Result:
     task = TASK_OF_DATA.get(dataset.root.name, "detect")
-    network = f"{PEER_NETWORKS[task]}.yaml"
+    network = weights or f"{PEER_NETWORKS[task]}.yaml"
     data = copy_for_peer(dataset, task)
     out = fresh("peer")
     options |= {"data": str(data), "imgsz": imgsz, "epochs": epochs}
@@ -72,10 +79,12 @@ def train_peer(
     return Result(cost.seconds, onelook.Detector(best).evaluate(dataset).ap)
 
 
-def train_ours(dataset: onelook.Dataset, imgsz: int, epochs: int, *switches: str) -> Result:
+def train_ours(
+    dataset: onelook.Dataset, imgsz: int, epochs: int, *switches: str, model: str = "n"
+) -> Result:
     out = fresh("ours")
     task = TASK_OF_DATA.get(dataset.root.name, "detect")
-    options = {"model": "n", "task": task, "imgsz": imgsz, "epochs": epochs, "out": out}
+    options = {"model": model, "task": task, "imgsz": imgsz, "epochs": epochs, "out": out}
     cost = ours("train", dataset.source, *switches, **options)
     return Result(cost.seconds, onelook.Detector(out).evaluate(dataset).ap)
 
@@ -102,6 +111,21 @@ def beside_a_busy_core(dataset: onelook.Dataset, imgsz: int, epochs: int) -> Non
     )
 
 
+def catch_up(dataset: onelook.Dataset, options: argparse.Namespace) -> None:
+    """The peer fine-tunes a checkpoint. Ours then runs for ever more epochs, until it is as good."""
+    name = dataset.root.name
+    weights = os.path.abspath(options.weights)
+    peer = train_peer(
+        dataset, options.imgsz, options.epochs, every_core=True, weights=weights, **FASTEST
+    )
+    row(name, "peer, fastest", *peer, 1.0)
+    for epochs in options.own_epochs:
+        own = train_ours(dataset, options.imgsz, epochs, model=weights)
+        row(name, f"onelook, {epochs} epochs", *own, peer.seconds / own.seconds)
+        if own.ap >= peer.ap:
+            break
+
+
 def main() -> None:
     peers = {
         "default": {},
@@ -116,8 +140,12 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=peers)
     parser.add_argument("--imgsz", type=int, default=320)
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2 and float32")
+    parser.add_argument("--weights", help="for catch-up: a YOLOv8 that was trained on COCO")
+    parser.add_argument("--own-epochs", nargs="+", type=int, default=[2, 3, 4, 6, 10])
     parser.set_defaults(**PRESETS[parser.parse_args().preset])
     options = parser.parse_args()
+    if options.preset == "catch-up" and not options.weights:
+        parser.error("catch-up needs --weights")
 
     row("data", "run", "seconds", "AP", "its time / ours")
     for name in options.data:
@@ -125,6 +153,9 @@ def main() -> None:
         with held_to_avx2() if options.avx2 else nullcontext():
             if options.preset == "busy":
                 beside_a_busy_core(dataset, options.imgsz, options.epochs)
+                continue
+            if options.preset == "catch-up":
+                catch_up(dataset, options)
                 continue
             own = train_ours(dataset, options.imgsz, options.epochs)
             row(name, "onelook", *own, 1.0)
