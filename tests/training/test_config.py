@@ -100,6 +100,15 @@ def test_only_a_short_run_from_scratch_holds_its_learning_rate_longer():
         assert fill_in({"epochs": epochs}, job)["hold"] == 0.5
 
 
+def test_fine_tuning_keeps_thirty_epochs_at_the_full_size():
+    def growth(epochs, weight_rms):
+        job = JOB._replace(is_cpu=True, weight_rms=weight_rms)
+        return fill_in({"epochs": epochs}, job)["growth_epochs"]
+
+    assert [growth(epochs, 0.05) for epochs in (10, 30, 40, 100)] == [0, 0, 10, 50]
+    assert growth(10, None) == 5
+
+
 def test_thin_rotated_boxes_get_a_milder_zoom(tmp_path):
     dataset = onelook.load_dataset(write_shapes(tmp_path / "shapes", 8, 2, task="obb"))
 

@@ -104,6 +104,12 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
     decay_for_memory = risk_of_overfitting * min(1.0, 1 / (max(lr, 1e-9) * memory_steps))
     weight_decay = max(0.1 * min(1.0, lr_factor) ** 0.5, decay_for_memory)
 
+    # Small images save time, but they cost a short fine-tuning much of its AP. So that keeps at
+    # least 30 epochs at the full size.
+    growth_epochs = 0.5 * epochs if job.is_cpu else 0.0
+    if job.weight_rms is not None:
+        growth_epochs = min(growth_epochs, max(0.0, epochs - 30))
+
     warmup_steps = max(0.03 * steps, min(30, 0.2 * steps))
 
     # The more often an image is seen, the more it has to change: 0 up to 30 epochs, 1 from 300.
@@ -122,7 +128,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "warmup_epochs": _rounded(stretch * min(3, warmup_steps / steps_per_epoch)),
         "ema_window": 0.06,
         "norm_momentum": 0.25,
-        "growth_epochs": _rounded(0.5 * epochs) if job.is_cpu else 0.0,
+        "growth_epochs": _rounded(growth_epochs),
         "close_mosaic": round(stretch * epochs_without_mosaic),
         "focus": 1.0,
         "balance": 0.5,
