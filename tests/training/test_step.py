@@ -21,7 +21,7 @@ from onelook.training.data import TrainingData, make_loader
 from onelook.training.distributed import World
 from onelook.training.flat_state import FlatState, group_parameters
 from onelook.training.loader import bucket
-from onelook.training.optimizers import Sgd, orthogonalise
+from onelook.training.optimizers import Sgd, block_rows, orthogonalise
 from onelook.training.schedule import Rates
 from onelook.training.settings import TrainSettings
 from onelook.training.step import Student, TrainStep
@@ -199,6 +199,24 @@ def test_orthogonalising_all_at_once_equals_step_by_step(rank):
     matrices = torch.randn(2, 64, rank) * torch.logspace(0, -3, rank) @ torch.randn(2, rank, 576)
     step_by_step = orthogonalise(matrices.double())
     assert torch.linalg.matrix_norm(orthogonalise(matrices) - step_by_step, ord=2).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "height"),
+    [
+        (64, 576, 64),
+        (512, 768, 128),
+        (576, 576, 96),
+        (160, 720, 80),
+        (137, 999, 137),
+        (256, 27, 256),
+    ],
+)
+def test_wide_layers_are_orthogonalised_in_equal_blocks(rows, columns, height):
+    assert block_rows(rows, columns) == height
+    blocks = orthogonalise(torch.randn(rows, columns).view(-1, height, columns))
+    rms = blocks.square().mean().sqrt() * max(rows, columns) ** 0.5
+    assert rms == pytest.approx(1, abs=0.17)
 
 
 def test_orthogonalising_keeps_the_singular_vectors():

@@ -10,6 +10,8 @@ from onelook.training.schedule import Rates
 
 MAX_GRADIENT_NORM = 10.0
 ADAM_BETA2 = 0.99
+# A wider layer is orthogonalised in blocks of its outputs. That is as accurate, and far less work.
+MAX_BLOCK_ROWS = 128
 
 # Each step turns a singular value s into a s + b s^3 + c s^5. These (a, b, c) are the minimax fits
 # to 1, one step after the other, that bring all values from 0.015 up to within 0.17 of it.
@@ -49,9 +51,11 @@ class Muon:
         momentum = self.state["momentum"][self._flat.hidden]
         update = gradient.lerp_(momentum, rates.momentum)  # Nesterov
         for matrices in self._flat.matrices(update):
-            matrices.copy_(orthogonalise(matrices.to(self._dtype)))
+            _, rows, columns = matrices.shape
+            blocks = matrices.to(self._dtype).reshape(-1, block_rows(rows, columns), columns)
+            matrices.copy_(orthogonalise(blocks).reshape(matrices.shape))
             # An RMS of 0.2 is about what Adam's updates have, so both can share a learning rate.
-            matrices.mul_(0.2 * max(matrices.shape[1:]) ** 0.5)
+            matrices.mul_(0.2 * max(rows, columns) ** 0.5)
         update.add_(weights, alpha=self._weight_decay)
         weights.addcmul_(update, -rates.lr)
 
@@ -63,6 +67,14 @@ class Muon:
         momentum = self.state["momentum"][self._flat.not_hidden] / (1 - rates.momentum**steps)
         variance = self.state["variance"] / (1 - ADAM_BETA2**steps)
         weights.addcmul_(momentum / (variance.sqrt() + 1e-8), -rates.bias_lr)
+
+
+def block_rows(rows: int, columns: int) -> int:
+    """Choose the height of a matrix's equal blocks. A tall one stays whole, to keep its RMS."""
+    if rows <= MAX_BLOCK_ROWS or rows > columns:
+        return rows
+    heights = range(MAX_BLOCK_ROWS, MAX_BLOCK_ROWS // 2, -1)
+    return next((height for height in heights if rows % height == 0), rows)
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
