@@ -37,7 +37,8 @@ def hub(tmp_path, monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("HF_HOME", str(tmp_path))
-        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        for name in ("HF_HUB_OFFLINE", "HF_HUB_ETAG_TIMEOUT"):  # those are meant for the real hub
+            monkeypatch.delenv(name, raising=False)
         yield requests
         server.shutdown()
 
