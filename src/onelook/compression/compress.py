@@ -146,7 +146,7 @@ def _prune(
     """Narrow the model until it is `speedup` times as fast in INT8."""
     pruner = Pruner(original, torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255)
     narrow = functools.cache(pruner.narrow)
-    specs = narrower_specs(original.spec)
+    specs = narrower_specs(original.spec, pruner.estimate)
     reference = Detector(original_int8)
 
     def is_fast_enough(spec: ModelSpec) -> bool:

@@ -1,9 +1,9 @@
 """Channel pruning: carry what a trained network computes over into a narrower one.
 
-Each layer keeps the channels from which its others can best be predicted. Its weights are then
-fitted anew by least squares, from what the narrow network feeds it to what the original puts out
-(He et al., 2017). The layers are fitted in order, so each makes up for the losses before it. No
-layer needs to know which of its inputs are gone.
+Each layer keeps the channels from which those that matter can best be predicted. Its weights are
+then fitted anew by least squares, from what the narrow network feeds it to what the original puts
+out (He et al., 2017). The layers are fitted in order, so each makes up for the losses before it.
+No layer needs to know which of its inputs are gone.
 """
 
 from collections.abc import Mapping
@@ -15,12 +15,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from onelook.compression.fitting import convolution_of, fit_layer
+from onelook.compression.sensitivity import sensitivities
+from onelook.compression.widths import Estimate, work_per_cell
 from onelook.models.blocks import C3, C2f, Conv
 from onelook.models.spec import ModelSpec
 from onelook.models.yolov8 import YOLOv8
 
 MAX_SAMPLES = 12_000  # cells of a layer's output that its fit looks at
-RIDGE = 1e-2  # of the inputs' mean variance; it keeps the weights small where inputs are alike
 
 
 class Observed(NamedTuple):
@@ -28,6 +30,17 @@ class Observed(NamedTuple):
 
     cells: tuple[Tensor, ...]  # (N,) each: the image, the row and the column
     outputs: Tensor  # (N, channels) after batch norm, before SiLU
+    cells_per_image: int
+
+
+class Ranking(NamedTuple):
+    """A layer's C channels, in the order in which they are worth keeping."""
+
+    channels: Tensor  # (C,)
+    unexplained: Tensor  # (C + 1,) the variance that is lost if the first 0, 1, 2 ... are kept
+
+    def best(self, count: int) -> Tensor:
+        return self.channels[:count].sort().values
 
 
 class Pruner:
@@ -44,13 +57,35 @@ class Pruner:
             maps = output.permute(0, 2, 3, 1)
             chosen = torch.randperm(maps.shape[:3].numel(), generator=generator)[:MAX_SAMPLES]
             cells = torch.unravel_index(chosen, maps.shape[:3])
-            self._observed[name] = Observed(cells, maps[cells])
+            self._observed[name] = Observed(cells, maps[cells], maps.shape[1:3].numel())
 
         with ExitStack() as hooks:
             for name, layer in _layers(original).items():
                 last = layer.norm if isinstance(layer, Conv) else layer
                 hooks.enter_context(last.register_forward_hook(partial(observe, name)))
             original(self._images)
+
+        # Each channel is scaled so that its variance is the harm of losing it.
+        self._covariances: dict[str, Tensor] = {}
+        for name, sensitivity in sensitivities(original, _layers(original), self._images).items():
+            scaled = F.silu(self._observed[name].outputs) * sensitivity.sqrt()
+            self._covariances[name] = scaled.T.cov().reshape(len(sensitivity), -1)
+        self._rankings = {name: rank(matrix) for name, matrix in self._covariances.items()}
+
+    def estimate(self, spec: ModelSpec) -> Estimate:
+        """Guess what narrowing to `spec` would lose and leave, without doing it."""
+        with torch.device("meta"):
+            layers = _layers(YOLOv8(spec))
+        harm = 0.0
+        work = 0.0
+        for name, ranking in self._rankings.items():
+            kept = 0
+            if name in layers:
+                convolution = convolution_of(layers[name])
+                kept = convolution.out_channels
+                work += self._observed[name].cells_per_image * work_per_cell(name, convolution)
+            harm += float(ranking.unexplained[kept])
+        return Estimate(harm, work)
 
     @torch.no_grad()
     def narrow(self, spec: ModelSpec) -> YOLOv8:
@@ -61,8 +96,8 @@ class Pruner:
         kept = self._choose_channels(model)
 
         def fit(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
-            cells, outputs = self._observed[name]
-            _fit_layer(layer, inputs[0], cells, outputs[:, kept[name]], originals[name])
+            cells, outputs, _ = self._observed[name]
+            fit_layer(layer, inputs[0], cells, outputs[:, kept[name]], originals[name])
 
         with ExitStack() as hooks:
             for name, layer in layers.items():
@@ -72,17 +107,13 @@ class Pruner:
 
     def _choose_channels(self, model: YOLOv8) -> dict[str, Tensor]:
         """Tell for each layer which of the original's output channels it stands for."""
-        covariances = {
-            name: F.silu(observed.outputs).T.cov().reshape(observed.outputs.shape[1], -1)
-            for name, observed in self._observed.items()
-        }
         kept = {
-            name: most_telling(covariances[name], _convolution(layer).out_channels)
+            name: self._rankings[name].best(convolution_of(layer).out_channels)
             for name, layer in _layers(model).items()
         }
         for name, stage in model.named_modules():
             if isinstance(stage, C2f | C3):
-                kept |= _tied_channels(name, stage, covariances)
+                kept |= _tied_channels(name, stage, self._covariances)
         return kept
 
 
@@ -101,82 +132,26 @@ def _tied_channels(
     # C2f's first half bypasses the chain.
     start = len(covariance) // 2 if isinstance(stage, C2f) else 0
     in_chain = sum((covariances[layer] for layer in added), covariance[start:, start:])
-    chain = most_telling(in_chain, hidden)
-    bypass = most_telling(covariance[:start, :start], min(start, hidden))
+    chain = rank(in_chain).best(hidden)
+    bypass = rank(covariance[:start, :start]).best(hidden)
     return {entry: torch.cat([bypass, start + chain])} | dict.fromkeys(added, chain)
 
 
-def most_telling(covariance: Tensor, count: int) -> Tensor:
+def rank(covariance: Tensor) -> Ranking:
     """Pick channels one by one: each explains the most variance that the earlier ones leave."""
-    if count == len(covariance):
-        return torch.arange(count)
-    remaining = covariance.double()
+    remaining = covariance.to(torch.float64, copy=True)
+    negligible = 1e-9 * float(remaining.trace()) + 1e-30
     chosen: list[int] = []
-    for _ in range(count):
-        variances = remaining.diagonal().clamp(min=1e-12)
+    unexplained = [remaining.trace()]
+    for _ in range(len(covariance)):
+        variances = remaining.diagonal().clamp(min=negligible)
         explained = remaining.square().sum(dim=0) / variances
         explained[chosen] = -1
         best = int(explained.argmax())
         chosen.append(best)
-        remaining = remaining - remaining[best].outer(remaining[best]) / variances[best]
-    return torch.tensor(sorted(chosen))
-
-
-def _fit_layer(
-    layer: nn.Module, x: Tensor, cells: tuple[Tensor, ...], wanted: Tensor, original: nn.Module
-) -> None:
-    """Set a layer's weights, so that on `x` it gives the `wanted` outputs (N, channels)."""
-    convolution = _convolution(layer)
-    if isinstance(convolution, nn.ConvTranspose2d):
-        _fit_upsampling(convolution, x, cells, wanted)
-        return
-    inputs = _windows(x, cells, convolution)
-    weight, bias = least_squares(inputs, wanted)
-    if isinstance(layer, Conv) and isinstance(layer.norm, nn.BatchNorm2d):
-        # Batch norm takes over the scale and the bias. The weights get the original's size, which
-        # is what a learning rate is relative to.
-        size = _convolution(original).weight.square().mean().sqrt()
-        scale = size / weight.square().mean(dim=1).sqrt().clamp(min=1e-12)
-        variance, mean = torch.var_mean(inputs @ weight.T, dim=0)
-        weight = weight * scale[:, None]
-        layer.norm.running_mean = mean * scale
-        layer.norm.running_var = variance * scale**2
-        layer.norm.weight.copy_((layer.norm.running_var + layer.norm.eps).sqrt() / scale)
-        layer.norm.bias.copy_(mean + bias)
-    else:
-        convolution.get_parameter("bias").copy_(bias)
-    convolution.weight.copy_(weight.view_as(convolution.weight))
-
-
-def _fit_upsampling(
-    layer: nn.ConvTranspose2d, x: Tensor, cells: tuple[Tensor, ...], wanted: Tensor
-) -> None:
-    """Fit a 2x2 transposed convolution. An output cell's place in its square picks the weights."""
-    images, rows, columns = cells
-    place = F.one_hot(rows % 2 * 2 + columns % 2, 4)  # (N, 4)
-    inputs = x[images, :, rows // 2, columns // 2, None] * place[:, None]  # (N, channels, 4)
-    weight, bias = least_squares(inputs.flatten(1), wanted)
-    layer.weight.copy_(weight.unflatten(1, (-1, 2, 2)).transpose(0, 1))
-    layer.get_parameter("bias").copy_(bias)
-
-
-def least_squares(inputs: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Fit outputs (N, O) to inputs (N, I) by ridge regression: a weight (O, I) and a bias (O,)."""
-    input_mean = inputs.mean(dim=0)
-    centred = inputs - input_mean
-    gram = centred.T @ centred
-    gram.diagonal().add_(RIDGE * gram.diagonal().mean() + 1e-6)
-    weight = torch.linalg.solve(gram, centred.T @ outputs).T
-    return weight, outputs.mean(dim=0) - weight @ input_mean
-
-
-def _windows(x: Tensor, cells: tuple[Tensor, ...], layer: nn.Conv2d) -> Tensor:
-    """Gather what a convolution sees at N output cells: (N, channels * kernel cells)."""
-    size = layer.kernel_size[0]
-    stride = layer.stride[0]
-    windows = F.pad(x, [size // 2] * 4).unfold(2, size, stride).unfold(3, size, stride)
-    images, rows, columns = cells
-    return windows[images, :, rows, columns].flatten(1)
+        remaining -= remaining[best].outer(remaining[best] / variances[best])
+        unexplained.append(remaining.trace())
+    return Ranking(torch.tensor(chosen, dtype=torch.long), torch.stack(unexplained))
 
 
 def _layers(model: nn.Module) -> dict[str, nn.Module]:
@@ -186,9 +161,3 @@ def _layers(model: nn.Module) -> dict[str, nn.Module]:
         for name, layer in model.named_modules()
         if isinstance(layer, Conv | nn.Conv2d | nn.ConvTranspose2d) and not name.endswith(".conv")
     }
-
-
-def _convolution(layer: nn.Module) -> nn.Conv2d | nn.ConvTranspose2d:
-    convolution = layer.conv if isinstance(layer, Conv) else layer
-    assert isinstance(convolution, nn.Conv2d | nn.ConvTranspose2d)
-    return convolution

@@ -1,45 +1,83 @@
 """How narrow a network has to be for a speed. That is measured, since arithmetic does not say."""
 
 import bisect
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import nn
 
 from onelook.inference.detector import Detector
 from onelook.models.spec import ModelSpec
 from onelook.structures.boxes import Array
+from onelook.structures.letterbox import round_up
 
-LANES = 16  # a CPU computes this many channels at once, so any fewer take as long
-SHARES = (0.9, 0.8, 0.7, 0.6, 0.5, 0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1)
+WIDTH_STEP = 16  # widths are multiples of this
+LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8  # channels done at once
+WORK_PER_OUTPUT = 60  # SiLU and quantising take as long as this many multiplications
+SPARSE_SHARE = 0.25  # of the box and third branches' work, most of which prediction skips
 ROUNDS = 9
 
 
-def narrower_specs(spec: ModelSpec) -> list[ModelSpec]:
-    """List ever smaller networks, each with a share of the channels and of the bottlenecks."""
-    return list(dict.fromkeys(_with_share(spec, share) for share in SHARES))
+class Estimate(NamedTuple):
+    """Of a narrowed network. Only differences between two mean something."""
+
+    harm: float  # to the predictions, before any training
+    work: float  # multiplications for an image
 
 
-def _with_share(spec: ModelSpec, share: float) -> ModelSpec:
-    def width(channels: int, multiple: int = LANES) -> int:
-        return min(channels, multiple * max(1, round(channels * share / multiple)))
+def work_per_cell(name: str, layer: nn.Conv2d | nn.ConvTranspose2d) -> float:
+    """Count a layer's multiplications for one cell of its output, as a CPU does them."""
+    window = math.prod(layer.kernel_size) if isinstance(layer, nn.Conv2d) else 1
+    work = round_up(layer.out_channels, LANES) * (layer.in_channels * window + WORK_PER_OUTPUT)
+    return SPARSE_SHARE * work if name.startswith(("head.box", "head.extra")) else work
 
-    def stage_width(channels: int) -> int:
-        # A stage's bottlenecks have half its channels.
-        return width(channels, 2 * LANES if channels * share > 1.5 * LANES else LANES)
 
-    stem, *stages = spec.channels
-    first_depth, *depths = (round(depth * share + 0.01) for depth in spec.depths)
-    return replace(
-        spec,
-        channels=(width(stem), *map(stage_width, stages)),
-        # The first stage's bottlenecks are the slowest, and may all go.
-        depths=(first_depth, *(max(1, depth) for depth in depths)),
-        neck_depth=max(1, round(spec.neck_depth * share)),
-        box_width=max(width(spec.box_width), min(spec.box_width, 2 * LANES)),
-        class_width=max(width(spec.class_width), min(spec.class_width, spec.num_classes)),
-        prototype_width=width(spec.prototype_width),
-    )
+def narrower_specs(spec: ModelSpec, estimate: Callable[[ModelSpec], Estimate]) -> list[ModelSpec]:
+    """List ever smaller networks. Each makes the cut that does least harm for the work it saves.
+
+    Which that is depends on the data: small objects need the early stages, and large ones the late.
+    """
+    specs = [spec]
+    while cuts := {cut: estimate(cut) for cut in _cuts(specs[-1])}:
+        before = estimate(specs[-1])
+        prices = {
+            cut: (after.harm - before.harm) / max(before.work - after.work, 1)
+            for cut, after in cuts.items()
+        }
+        specs.append(min(prices, key=prices.__getitem__))
+    return specs
+
+
+def _cuts(spec: ModelSpec) -> list[ModelSpec]:
+    """List the networks in which one width, or one depth, is a step smaller."""
+    cuts = []
+    for level, channels in enumerate(spec.channels):
+        cuts.append(replace(spec, channels=_with(spec.channels, level, _narrower(channels))))
+    for stage, depth in enumerate(spec.depths):
+        least = 0 if stage == 0 else 1  # the first stage's bottlenecks are the slowest
+        cuts.append(replace(spec, depths=_with(spec.depths, stage, max(least, depth - 1))))
+    cuts += [
+        replace(spec, neck_depth=max(1, spec.neck_depth - 1)),
+        replace(spec, box_width=_narrower(spec.box_width, least=2 * WIDTH_STEP)),
+        replace(spec, class_width=_narrower(spec.class_width, least=spec.num_classes)),
+        replace(spec, prototype_width=_narrower(spec.prototype_width)),
+    ]
+    return [cut for cut in cuts if cut != spec]
+
+
+def _narrower(width: int, least: int = 1) -> int:
+    """Take about a fifth off a width, unless that would leave less than `least`."""
+    steps = max(int(0.8 * width / WIDTH_STEP), math.ceil(least / WIDTH_STEP))
+    return min(width, steps * WIDTH_STEP)
+
+
+def _with(values: tuple[int, ...], index: int, value: int) -> tuple[int, ...]:
+    return (*values[:index], value, *values[index + 1 :])
 
 
 def first_fast_enough(
