@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import onelook
+from onelook.compression.compress import MIMIC_WEIGHT
 
 
 def main() -> None:
@@ -41,6 +42,7 @@ def main() -> None:
             width=widest / 1024,
             imgsz=320,
             teacher=original.best,
+            mimic=MIMIC_WEIGHT,
             epochs=len(result.run.history),
             out=out / "distilled",
         )

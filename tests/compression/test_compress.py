@@ -11,7 +11,7 @@ import onelook
 from onelook.cli.main import main
 from onelook.compression import compress as compressing
 from onelook.compression.pruning import Pruner, rank
-from onelook.compression.sensitivity import sensitivities
+from onelook.compression.sensitivity import equal_class_weights, sensitivities
 from onelook.compression.widths import Estimate, first_fast_enough, narrower_specs
 from onelook.datasets.editing import rename_classes
 from onelook.export.int8 import read_calibration_images
@@ -46,7 +46,7 @@ def test_a_layers_sensitivity_is_the_harm_that_noise_in_it_does(checkpoint, bccd
     model = onelook.load_model(checkpoint)
     images = as_batch(read_calibration_images(bccd, 320, 32, None, count=12))
     layers = {"early": model.backbone.down2, "late": model.neck.top_down3}
-    estimates = sensitivities(model, layers, images)
+    estimates = sensitivities(model, layers, images, torch.ones(3))
 
     def divergence(p, q):
         return (p * (p / q).log()).sum(dim=-1)
@@ -66,6 +66,15 @@ def test_a_layers_sensitivity_is_the_harm_that_noise_in_it_does(checkpoint, bccd
         harm += (objectness * divergence(bins, noisy_bins)).sum()
         expected = 0.5 * 0.01**2 * estimates[name].sum() * len(images)
         assert float(harm) == pytest.approx(float(expected), rel=0.25), name
+
+
+def test_common_classes_weigh_less_and_an_absent_one_is_finite():
+    scores = torch.zeros(2, 1000, 3)
+    scores[..., 0] = 0.9
+    scores[:, :100, 1] = 0.9
+    common, rare, absent = equal_class_weights(scores)
+    assert rare / common == pytest.approx(10, rel=0.1)
+    assert rare < absent < 100
 
 
 def test_the_cut_that_is_estimated_to_do_less_harm_keeps_most_ap_without_training(

@@ -46,13 +46,14 @@ def make_step(shapes, device=CPU, dtype=torch.float32, **options):
     task = task_named(settings.task or "detect").of_dataset(data.dataset)
     with torch.device(device):
         model = tiny_network(task)
-    adapter = None
+    adapter = mimicked = None
     if settings.teacher:
         teacher = open_teacher(str(settings.teacher), CPU)
         data = TrainingData(data.dataset, teacher, data.dataset.split("val"))
         adapter = Adapter(model.spec, teacher.teaches_neck)
+        mimicked = tiny_network(task).fused().to(device)
     loader = make_loader(data, model.spec, settings, World(device))
-    step = TrainStep(Student(model, adapter).to(device), task, loader, settings, dtype)
+    step = TrainStep(Student(model, adapter).to(device), task, loader, settings, dtype, mimicked)
     return step, list(loader.epoch(0, settings))
 
 

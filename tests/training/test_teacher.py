@@ -2,11 +2,14 @@ import shutil
 
 import pytest
 import torch
-from helpers import assert_same_run, stop_after, train_tiny
+from helpers import TINY, assert_same_run, stop_after, train_tiny
+from torch.distributions import Bernoulli, Categorical, kl_divergence
 
 import onelook
 from onelook import InputError
-from onelook.losses.distillation import distillation_loss
+from onelook.export.int8 import read_calibration_images
+from onelook.losses.distillation import distillation_loss, mimic_loss
+from onelook.models.head import HeadOutput
 from onelook.training.teacher import DetectorTeacher
 
 
@@ -33,6 +36,42 @@ def test_the_loss_is_one_minus_cosine_and_skips_padding():
     student = torch.tensor([[[[2.0, 0], [0, 3], [1, 1]]]])
     teacher = torch.tensor([[[[1.0, 0], [1, 0], [0, 0]]]])
     assert distillation_loss(student, teacher) == pytest.approx(0.5)
+
+
+def test_the_mimic_loss_is_the_divergence_anchor_by_anchor():
+    torch.manual_seed(0)
+    student, teacher = (HeadOutput(torch.randn(1, 5, 64), torch.randn(1, 5, 3), None) for _ in "st")
+
+    def divergence(kind, logits_of):
+        return kl_divergence(kind(logits=logits_of(teacher)), kind(logits=logits_of(student)))
+
+    cls = divergence(Bernoulli, lambda output: output.class_logits[0]).sum(dim=1)
+    box = divergence(Categorical, lambda output: output.box_logits.view(5, 4, 16)).sum(dim=1)
+    best = teacher.scores()[0].amax(dim=1)
+    assert mimic_loss(student, teacher) == pytest.approx((cls + 2 * best * box).sum() / best.sum())
+    assert mimic_loss(teacher, teacher) == 0
+
+
+def test_mimicking_brings_the_student_nearer_and_resumes_exactly(shapes, weights, tmp_path):
+    options = {"teacher": weights, "epochs": 4}
+    plain = train_tiny(shapes, tmp_path / "plain", **options)
+    whole = train_tiny(shapes, tmp_path / "whole", mimic=4, **options)
+    with pytest.raises(KeyboardInterrupt):
+        train_tiny(shapes, tmp_path / "stopped", mimic=4, on_epoch=stop_after(3), **options)
+    assert_same_run(onelook.train(resume=tmp_path / "stopped"), whole)
+
+    pixels = read_calibration_images(onelook.load_dataset(shapes), TINY["imgsz"], 32, None, 1)
+    image = torch.from_numpy(pixels[0]).permute(2, 0, 1)[None] / 255
+    wanted, near, far = (onelook.load_model(m)(image) for m in (weights, whole.last, plain.last))
+    assert mimic_loss(near, wanted) < mimic_loss(far, wanted)
+
+
+def test_mimicking_needs_a_detector_of_the_same_classes(shapes, weights, tmp_path):
+    with pytest.raises(InputError, match="needs a detector"):
+        train_tiny(shapes, tmp_path / "run", mimic=1)
+    with pytest.raises(InputError, match="in the same order"):
+        train_tiny(shapes, tmp_path / "run", mimic=1, teacher=weights, classes=["circle"])
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_student_learns_dinov2s_features_and_saves_a_plain_model(shapes, tmp_path, small_dinov2):

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from onelook.compression.fitting import convolution_of, fit_layer
-from onelook.compression.sensitivity import sensitivities
+from onelook.compression.sensitivity import equal_class_weights, sensitivities
 from onelook.compression.widths import Estimate, work_per_cell
 from onelook.models.blocks import C3, C2f, Conv
 from onelook.models.spec import ModelSpec
@@ -63,11 +63,12 @@ class Pruner:
             for name, layer in _layers(original).items():
                 last = layer.norm if isinstance(layer, Conv) else layer
                 hooks.enter_context(last.register_forward_hook(partial(observe, name)))
-            original(self._images)
+            class_weights = equal_class_weights(original(self._images).scores())
 
         # Each channel is scaled so that its variance is the harm of losing it.
         self._covariances: dict[str, Tensor] = {}
-        for name, sensitivity in sensitivities(original, _layers(original), self._images).items():
+        by_layer = sensitivities(original, _layers(original), self._images, class_weights)
+        for name, sensitivity in by_layer.items():
             scaled = F.silu(self._observed[name].outputs) * sensitivity.sqrt()
             self._covariances[name] = scaled.T.cov().reshape(len(sensitivity), -1)
         self._rankings = {name: rank(matrix) for name, matrix in self._covariances.items()}

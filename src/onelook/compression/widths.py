@@ -1,4 +1,4 @@
-"""How narrow a network has to be for a speed. That is measured, since arithmetic does not say."""
+"""Which widths to try for a speed, and how to find the largest that is fast enough."""
 
 import bisect
 import math

@@ -1,13 +1,15 @@
-"""Feature distillation: the student learns to predict a teacher's features from its own."""
+"""Distillation: the student learns to predict a teacher's features, or to mimic its outputs."""
 
 from collections.abc import Sequence
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from onelook.models.head import HeadOutput
 from onelook.models.spec import ModelSpec
 
 FEATURE_CHANNELS = 128  # a teacher's features are reduced to this many
+MIMIC_BOX_WEIGHT = 2.0  # of the boxes, beside the scores
 
 
 class Adapter(nn.Module):
@@ -43,3 +45,24 @@ def distillation_loss(student: Tensor, teacher: Tensor) -> Tensor:
     is_image = teacher.any(dim=3)
     cosine = (F.normalize(student.float(), dim=3) * F.normalize(teacher, dim=3)).sum(dim=3)
     return ((1 - cosine) * is_image).sum() / is_image.sum().clamp(min=1)
+
+
+def mimic_loss(student: HeadOutput, teacher: HeadOutput) -> Tensor:
+    """Measure the KL divergence of the student's scores and box distributions from the teacher's.
+
+    A box counts by the teacher's best score there, and those scores' sum is the normaliser.
+    """
+    scores = teacher.scores()  # (B, A, C)
+    objectness = scores.amax(dim=2)
+
+    def cross_entropy(output: HeadOutput) -> Tensor:
+        logits = output.class_logits.float()
+        return F.binary_cross_entropy_with_logits(logits, scores, reduction="sum")
+
+    def log_bins(output: HeadOutput) -> Tensor:
+        return output.box_logits.float().unflatten(2, (4, -1)).log_softmax(dim=3)  # (B, A, 4, R)
+
+    cls = cross_entropy(student) - cross_entropy(teacher)
+    by_bin = F.kl_div(log_bins(student), log_bins(teacher), reduction="none", log_target=True)
+    box = (objectness * by_bin.sum(dim=(2, 3))).sum()
+    return (cls + MIMIC_BOX_WEIGHT * box) / objectness.sum().clamp(min=1)

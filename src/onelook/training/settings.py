@@ -83,6 +83,9 @@ class TeacherSettings:
     teacher: PathLike | None = option(None, "distil dinov2, or a larger detector's weights")
     unlabelled: PathLike | None = option(None, "a folder of more images, for the teacher alone")
     teacher_weight: float = option(20.0, "weight of the distillation loss", 0)
+    mimic: float = option(
+        0.0, "weight of the loss on a detector teacher's scores and boxes; it runs at each step", 0
+    )
     teacher_imgsz: int | None = option(
         None, "long side of the teacher's input (default: 392 for dinov2, else imgsz)", 32, 2048
     )

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from onelook.backends.devices import memory_format
-from onelook.losses.distillation import Adapter, distillation_loss
+from onelook.losses.distillation import Adapter, distillation_loss, mimic_loss
 from onelook.models.head import HeadOutput
 from onelook.models.yolov8 import YOLOv8
 from onelook.tasks import Task
@@ -60,11 +60,14 @@ class TrainStep:
         loader: Loader,
         settings: TrainSettings,
         dtype: torch.dtype,
+        mimicked: YOLOv8 | None = None,
     ) -> None:
         self._student = student
         self._loader = loader
         self._loss = task.make_loss(student.model.spec, settings)
         self._teacher_weight = settings.teacher_weight
+        self._mimicked = mimicked
+        self._mimic_weight = settings.mimic
         self._dtype = dtype
         self.forward: Callable[[Tensor, int], StudentOutput] = student  # or DDP around it
 
@@ -95,10 +98,7 @@ class TrainStep:
 
         terms = list(self._loss(output.head, batch.targets))
         if output.features is not None:
-            teacher_features = self._loader.render_features(batch)
-            terms.append(
-                self._teacher_weight * distillation_loss(output.features, teacher_features)
-            )
+            terms.append(self._teacher_loss(output.head, output.features, images, batch))
         losses = torch.stack(terms)
 
         self._student.zero_grad()
@@ -113,6 +113,17 @@ class TrainStep:
             self._ema_flat.statistics.lerp_(self._flat.statistics, rates.ema)
             self.loss_sums += losses.nan_to_num(0, 0, 0) * is_finite
             self.steps_taken += is_finite
+
+    def _teacher_loss(
+        self, head: HeadOutput, features: Tensor, images: Tensor, batch: Batch
+    ) -> Tensor:
+        teacher_features = self._loader.render_features(batch)
+        loss = self._teacher_weight * distillation_loss(features, teacher_features)
+        if self._mimicked is None:
+            return loss
+        with torch.no_grad(), self._autocast(images.device):
+            teacher_head = self._mimicked(images[: batch.num_labelled])
+        return loss + self._mimic_weight * mimic_loss(head, teacher_head)
 
     def _autocast(self, device: torch.device) -> AbstractContextManager[object]:
         if self._dtype == torch.float32:

@@ -7,10 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from onelook.backends.devices import training_dtype
-from onelook.errors import needs_extra
+from onelook.backends.devices import memory_format, training_dtype
+from onelook.errors import InputError, needs_extra, require
 from onelook.io.reading import fingerprint
 from onelook.losses.distillation import to_middle_level
+from onelook.models.spec import ModelSpec
+from onelook.models.yolov8 import YOLOv8
 from onelook.weights.files import load_model
 from onelook.weights.hub import download, find_weights
 
@@ -70,12 +72,12 @@ class DetectorTeacher:
     def __init__(self, weights: Path, device: torch.device) -> None:
         self.key = fingerprint(weights)
         self._device = device
-        self._model = load_model(weights).fused().to(device)
-        self.cell = self._model.spec.strides[1]
-        self.max_stride = self._model.spec.max_stride
+        self.model = load_model(weights).fused().to(device).to(memory_format=memory_format(device))
+        self.cell = self.model.spec.strides[1]
+        self.max_stride = self.model.spec.max_stride
 
     def __call__(self, image: Tensor) -> Tensor:
-        levels = self._model.neck(*self._model.backbone(image.to(self._device)))
+        levels = self.model.neck(*self.model.backbone(image.to(self._device)))
         # Normalised one by one, so that each level has an equal say.
         return torch.cat(to_middle_level([F.normalize(level, dim=1) for level in levels]), dim=1)
 
@@ -83,3 +85,15 @@ class DetectorTeacher:
 def open_teacher(name: str, device: torch.device) -> Teacher:
     """Open `dinov2`, or a detector's weights."""
     return Dinov2(device) if name == DINOV2 else DetectorTeacher(find_weights(name), device)
+
+
+def model_to_mimic(teacher: Teacher | None, student: ModelSpec) -> YOLOv8:
+    """Return the teacher's network, if its outputs mean what the student's do."""
+    if not isinstance(teacher, DetectorTeacher):
+        raise InputError("mimic needs a detector as the teacher. Add --teacher WEIGHTS.")
+    spec = teacher.model.spec
+    require(
+        (spec.names, spec.task, spec.reg_max) == (student.names, student.task, student.reg_max),
+        "mimic needs a teacher with this run's task, box bins and classes, in the same order.",
+    )
+    return teacher.model

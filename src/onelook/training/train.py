@@ -26,7 +26,7 @@ from onelook.training.prepare import Hardware, Start, new_start, resumed_start
 from onelook.training.run import Run, locked, make_run_folder, remove_run, require_empty
 from onelook.training.run_data import load_run_data
 from onelook.training.settings import TrainSettings
-from onelook.training.teacher import open_teacher
+from onelook.training.teacher import model_to_mimic, open_teacher
 from onelook.training.threads import torch_threads
 from onelook.training.trainer import EpochCallback, Trainer
 
@@ -103,6 +103,8 @@ def train(data: Data | None = None, **keywords: object) -> Run:
         else:
             start = world.from_main(lambda: new_start(chosen, dataset, hardware))
         training_data = _with_teacher(dataset, start.settings, world)
+        if start.settings.mimic:  # a teacher that does not fit is refused before a folder is made
+            model_to_mimic(training_data.teacher, start.model.spec)
 
         def open_run() -> Run:
             run = resumed if arguments.resume else _create_run(arguments, start, dataset, lock)

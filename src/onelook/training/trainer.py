@@ -32,6 +32,7 @@ from onelook.training.schedule import Rates, rates_at
 from onelook.training.settings import TrainSettings
 from onelook.training.step import TrainStep
 from onelook.training.student import make_student
+from onelook.training.teacher import model_to_mimic
 from onelook.training.threads import CoreSharing, torch_threads
 from onelook.training.validation_split import fingerprint_of
 from onelook.weights.files import load_model, save_model
@@ -56,9 +57,10 @@ class Trainer:
         self._limits = Limits(settings.epochs, settings.patience, settings.minutes)
         self._dtype = training_dtype(world.device) if settings.amp else torch.float32
 
+        mimicked = model_to_mimic(data.teacher, model.spec) if settings.mimic else None
         self._loader = make_loader(data, model.spec, settings, world)
         student = make_student(model, data, settings, world.device)
-        self._step = TrainStep(student, self._task, self._loader, settings, self._dtype)
+        self._step = TrainStep(student, self._task, self._loader, settings, self._dtype, mimicked)
         warm_up = DDP_WARM_UP_STEPS if world.size > 1 else 0
         self._graph = CudaGraph(
             self._step_on_tensors, world.device, enabled=settings.cuda_graph, warm_up=warm_up
