@@ -2,8 +2,8 @@
 
 python benchmarks/compress.py DATA OUT [--model starter] [--epochs 30] [--from-scratch]
 
-OUT gets the runs `original` and `compressed`. With --from-scratch, a network as narrow is also
-trained from random weights, with the same teacher and epochs, to show what pruning is worth.
+OUT gets the runs `original` and `compressed`. With --from-scratch, a network as narrow at P3 is
+also trained from random weights, with the same teacher and epochs, to show what pruning is worth.
 """
 
 import argparse
@@ -36,10 +36,10 @@ def main() -> None:
         print("| {} | {:.1f} MB | {:.1f} ms | {:.3f} |".format(form, *getattr(result, form)))
 
     if options.from_scratch:
-        widest = onelook.load_model(result.run.best).spec.channels[-1]
+        p3_channels = onelook.load_model(result.run.best).spec.channels[2]
         distilled = onelook.train(
             data,
-            width=widest / 1024,
+            width=p3_channels / 256,
             imgsz=320,
             teacher=original.best,
             mimic=MIMIC_WEIGHT,
