@@ -59,7 +59,7 @@ def _random_sum(output: HeadOutput, class_weights: Tensor, generator: torch.Gene
     objectness = (class_weights * scores).amax(dim=2, keepdim=True)  # (B, A, 1)
     total = term(output.class_logits, class_weights * scores * (1 - scores))
 
-    log_bins = output.box_logits.unflatten(2, (4, -1)).log_softmax(dim=3)  # (B, A, 4, R)
+    log_bins = output.log_bins()  # (B, A, 4, R)
     total += term(log_bins, objectness[..., None] * log_bins.detach().exp())
 
     # These are no probabilities. Each kind counts about as much as one side of a box.

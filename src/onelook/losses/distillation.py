@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from onelook.losses.detection import classification_loss
 from onelook.models.head import HeadOutput
 from onelook.models.spec import ModelSpec
 
@@ -55,14 +56,10 @@ def mimic_loss(student: HeadOutput, teacher: HeadOutput) -> Tensor:
     scores = teacher.scores()  # (B, A, C)
     objectness = scores.amax(dim=2)
 
-    def cross_entropy(output: HeadOutput) -> Tensor:
-        logits = output.class_logits.float()
-        return F.binary_cross_entropy_with_logits(logits, scores, reduction="sum")
+    cross_entropy = classification_loss(student.class_logits.float(), scores)
+    entropy = classification_loss(teacher.class_logits.float(), scores)
+    cls = cross_entropy - entropy
 
-    def log_bins(output: HeadOutput) -> Tensor:
-        return output.box_logits.float().unflatten(2, (4, -1)).log_softmax(dim=3)  # (B, A, 4, R)
-
-    cls = cross_entropy(student) - cross_entropy(teacher)
-    by_bin = F.kl_div(log_bins(student), log_bins(teacher), reduction="none", log_target=True)
+    by_bin = F.kl_div(student.log_bins(), teacher.log_bins(), reduction="none", log_target=True)
     box = (objectness * by_bin.sum(dim=(2, 3))).sum()
     return (cls + MIMIC_BOX_WEIGHT * box) / objectness.sum().clamp(min=1)

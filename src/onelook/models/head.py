@@ -33,6 +33,10 @@ class HeadOutput(NamedTuple):
         """Decode every anchor's box: (B, A, 4), in pixels."""
         return decode_boxes(self.box_logits, self.anchors)
 
+    def log_bins(self) -> Tensor:
+        """Give the log probability of each bin, for every anchor and side: (B, A, 4, R)."""
+        return self.box_logits.float().unflatten(2, (4, -1)).log_softmax(dim=3)
+
     def scores(self) -> Tensor:
         """Give every anchor's score for each class: (B, A, C), from 0 to 1."""
         return self.class_logits.float().sigmoid()
