@@ -1,5 +1,6 @@
 """Choosing, renaming and joining data, and keeping that choice through a resume."""
 
+import os
 import shutil
 from dataclasses import replace
 
@@ -74,12 +75,15 @@ def test_a_snapshot_holds_every_label(shared, name, tmp_path):
     assert repr(again.split("all")[::3]) == repr(dataset.split("all")[::3])
 
 
-def test_several_processes_train_masks_on_a_filtered_data_set(tmp_path, capfd):
+def test_several_processes_train_masks_on_a_filtered_data_set(tmp_path, capfd, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     dataset = onelook.load_dataset(write_shapes(tmp_path / "data", 12, 2, size=96, task="segment"))
     del dataset.splits["train"][7:]
     options = {"task": "segment", "device": "cpu,cpu", "cuda_graph": True, "epochs": 1}
     run = train_tiny(dataset, tmp_path / "run", **options)
-    assert "Training on 7 images" in capfd.readouterr().err
+    messages = capfd.readouterr().err
+    assert "Training on 7 images" in messages
+    assert "OMP_NUM_THREADS" not in messages and "OMP_NUM_THREADS" not in os.environ
     assert run.history[0].extra_losses["mask_loss"] > 0
 
 

@@ -140,6 +140,9 @@ def launch(folder: Path, processes: int) -> None:
     ]
     if os.name == "nt":  # Windows has no other signals
         options.append("--signals-to-handle=SIGTERM,SIGINT")
+    # torchrun would set this itself, with a warning, and leave it set. Ranks choose their threads.
+    had_threads = "OMP_NUM_THREADS" in os.environ
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     try:
         torchrun([*options, sys.executable, "-m", "onelook", "train", "--resume", str(folder)])
     except SignalException as error:
@@ -147,3 +150,6 @@ def launch(folder: Path, processes: int) -> None:
     except ChildFailedError as error:
         message = f"A training process failed. To go on: onelook train --resume {folder}"
         raise InputError(message) from error
+    finally:
+        if not had_threads:
+            del os.environ["OMP_NUM_THREADS"]
