@@ -1,8 +1,9 @@
 """Gather the bundled model's training data in one folder, without any benchmark image.
 
-python pretraining/gather.py PHOTOS LABELS OUT
+python pretraining/gather.py PHOTOS LABELS VOC2012 OUT
 
 PHOTOS are photos from outside Pascal VOC, and LABELS what label_photos.py wrote for them.
+VOC2012 is that data set's folder, as published.
 """
 
 import os
@@ -13,38 +14,78 @@ from pathlib import Path
 import yaml
 
 import onelook
+from onelook.datasets.dataset import Sample
 from onelook.datasets.duplicates import have_near_duplicates
 from onelook.io.images import is_image
 
 SHARED = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
-VOC = SHARED / "datasets/voc2007"
+VOC2007 = SHARED / "datasets/voc2007"
+
+# The data sets that train.py's stages learn from, and the sources of each.
+DATA_SETS = {"first.yaml": ["voc2007", "photos"], "second.yaml": ["voc2007", "voc2012"]}
+
+Source = dict[Path, str]  # each image, and the text of its YOLO label file
 
 
 def benchmark_images() -> list[Path]:
     """List every image that anything is measured on: all shared sets but VOC's train split."""
     images = filter(is_image, (SHARED / "datasets").rglob("*"))
-    return [image for image in images if not image.is_relative_to(VOC / "images/train")]
+    return [image for image in images if not image.is_relative_to(VOC2007 / "images/train")]
 
 
-def gather(photos: Path, labels: Path, out: Path) -> None:
-    label_of = {image: labels / f"{image.stem}.txt" for image in photos.glob("*.jpg")}
-    for image in VOC.glob("images/train/*.jpg"):
-        label_of[image] = VOC / f"labels/train/{image.stem}.txt"
-    images = sorted(label_of)
-    is_leak = have_near_duplicates(images, benchmark_images())
+def read_yolo(images: Path, labels: Path) -> Source:
+    return {image: (labels / f"{image.stem}.txt").read_text() for image in images.glob("*.jpg")}
 
+
+def read_voc2012(folder: Path, names: list[str]) -> Source:
+    """Read the detection task's images. In the folder's others, only some objects are labelled."""
+    dataset = onelook.load_dataset(folder)
+    assert dataset.names == names
+    stems = set((folder / "ImageSets/Main/trainval.txt").read_text().split())
+    samples = [sample for split in dataset.splits.values() for sample in split]
+    return {sample.path: label_rows(sample) for sample in samples if sample.path.stem in stems}
+
+
+def label_rows(sample: Sample) -> str:
+    """Leave the difficult objects out, as `voc2007` does."""
+    rows = []
+    for index, box in enumerate(sample.xyxy):
+        if sample.difficult is not None and sample.difficult[index]:
+            continue
+        x1, y1, x2, y2 = box / ([sample.width, sample.height] * 2)
+        numbers = ((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)
+        text = " ".join(f"{number:.5f}" for number in numbers)
+        rows.append(f"{sample.class_ids[index]} {text}\n")
+    return "".join(rows)
+
+
+def write_without_leaks(source: Source, out: Path) -> None:
     for kind in ("images", "labels"):
         (out / kind).mkdir(parents=True)
+    images = sorted(source)
+    is_leak = have_near_duplicates(images, benchmark_images())
     for image, leaks in zip(images, is_leak, strict=True):
         if leaks:
             print(f"Left out: {image.name}")
         else:
             shutil.copyfile(image, out / "images" / image.name)
-            shutil.copyfile(label_of[image], out / "labels" / label_of[image].name)
+            (out / "labels" / f"{image.stem}.txt").write_text(source[image])
 
-    names = onelook.load_dataset(VOC, only="val").names
-    description = {"train": "images", "val": str(VOC / "images/val"), "names": names}
-    (out / "data.yaml").write_text(yaml.safe_dump(description))
+
+def gather(photos: Path, labels: Path, voc2012: Path, out: Path) -> None:
+    names = onelook.load_dataset(VOC2007, only="val").names
+    sources = {
+        "voc2007": read_yolo(VOC2007 / "images/train", VOC2007 / "labels/train"),
+        "voc2012": read_voc2012(voc2012, names),
+        "photos": read_yolo(photos, labels),
+    }
+    for name, source in sources.items():
+        write_without_leaks(source, out / name)
+
+    for file_name, source_names in DATA_SETS.items():
+        train = [f"{name}/images" for name in source_names]
+        description = {"train": train, "val": str(VOC2007 / "images/val"), "names": names}
+        (out / file_name).write_text(yaml.safe_dump(description))
 
 
 if __name__ == "__main__":
