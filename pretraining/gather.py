@@ -17,6 +17,7 @@ import onelook
 from onelook.datasets.dataset import Sample
 from onelook.datasets.duplicates import have_near_duplicates
 from onelook.io.images import is_image
+from onelook.structures import boxes
 
 SHARED = Path(os.environ.get("ONELOOK_SHARED", Path(__file__).parents[2] / "shared")).absolute()
 VOC2007 = SHARED / "datasets/voc2007"
@@ -48,28 +49,25 @@ def read_voc2012(folder: Path, names: list[str]) -> Source:
 
 def label_rows(sample: Sample) -> str:
     """Leave the difficult objects out, as `voc2007` does."""
+    fractions = sample.xyxy / ([sample.width, sample.height] * 2)
     rows = []
-    for index, box in enumerate(sample.xyxy):
+    for index, box in enumerate(boxes.to_centres(fractions)):
         if sample.difficult is not None and sample.difficult[index]:
             continue
-        x1, y1, x2, y2 = box / ([sample.width, sample.height] * 2)
-        numbers = ((x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1)
-        text = " ".join(f"{number:.5f}" for number in numbers)
+        text = " ".join(f"{number:.5f}" for number in box)
         rows.append(f"{sample.class_ids[index]} {text}\n")
     return "".join(rows)
 
 
-def write_without_leaks(source: Source, out: Path) -> None:
+def write_without_leaks(source: Source, is_leak: dict[Path, bool], out: Path) -> None:
     for kind in ("images", "labels"):
         (out / kind).mkdir(parents=True)
-    images = sorted(source)
-    is_leak = have_near_duplicates(images, benchmark_images())
-    for image, leaks in zip(images, is_leak, strict=True):
-        if leaks:
+    for image, rows in source.items():
+        if is_leak[image]:
             print(f"Left out: {image.name}")
         else:
             shutil.copyfile(image, out / "images" / image.name)
-            (out / "labels" / f"{image.stem}.txt").write_text(source[image])
+            (out / "labels" / f"{image.stem}.txt").write_text(rows)
 
 
 def gather(photos: Path, labels: Path, voc2012: Path, out: Path) -> None:
@@ -79,8 +77,10 @@ def gather(photos: Path, labels: Path, voc2012: Path, out: Path) -> None:
         "voc2012": read_voc2012(voc2012, names),
         "photos": read_yolo(photos, labels),
     }
+    images = [image for source in sources.values() for image in source]
+    is_leak = dict(zip(images, have_near_duplicates(images, benchmark_images()), strict=True))
     for name, source in sources.items():
-        write_without_leaks(source, out / name)
+        write_without_leaks(source, is_leak, out / name)
 
     for file_name, source_names in DATA_SETS.items():
         train = [f"{name}/images" for name in source_names]
