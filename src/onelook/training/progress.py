@@ -24,6 +24,7 @@ class ProgressDisplay(ExitStack):
         super().__init__()
         self._epochs = epochs
         self._steps = 0
+        self._stepped_at = 0.0
         self._warm_at = 0.0
         self._is_warm = False
         self._reference = (0.0, 0.0)  # the time and the progress from which the speed is measured
@@ -55,6 +56,7 @@ class ProgressDisplay(ExitStack):
         """Show a finished step. `progress` runs from 0 to 1 over the whole run."""
         now = time.monotonic()
         self._steps += 1
+        self._stepped_at = now
         if self._steps == 1:
             self._warm_at = now + WARM_UP_SECONDS
             self._reference = (now, progress)
@@ -75,6 +77,12 @@ class ProgressDisplay(ExitStack):
 
     def epoch(self, epoch: Epoch) -> None:
         """Print a finished epoch, and log it."""
+        if not self._has_forecast:
+            # A validation is a small part of the run, but might be most of these few seconds.
+            pause = time.monotonic() - self._stepped_at
+            first_time, first_progress = self._reference
+            self._reference = (first_time + pause, first_progress)
+
         metrics = ""
         if epoch.ap is not None:
             metrics = f"AP {epoch.ap:.3f}  AP50 {epoch.ap50:.3f}  "
