@@ -84,4 +84,4 @@ def test_the_bundled_model_is_a_plain_yolov8n_and_the_default(photo, tmp_path, m
 def test_the_bundled_model_keeps_its_accuracy(shared):
     dataset = onelook.load_dataset(shared / "datasets/voc2007", only="val")
     some = replace(dataset, splits={"val": dataset.split("val")[:200]})
-    assert onelook.Detector(imgsz=320, device="cpu").evaluate(some).ap50 > 0.54
+    assert onelook.Detector(imgsz=320, device="cpu").evaluate(some).ap50 > 0.61
