@@ -109,6 +109,16 @@ def test_fine_tuning_keeps_thirty_epochs_at_the_full_size():
     assert growth(10, None) == 5
 
 
+def test_only_long_fine_tuning_of_boxes_on_few_images_gets_mixup():
+    few = JOB._replace(train_images=200, weight_rms=0.09)
+
+    def mixup(epochs=100, **changes):
+        return fill_in({"epochs": epochs}, few._replace(**changes))["mixup"]
+
+    assert 0 == mixup(30) < mixup(60) < mixup(100) == 0.5
+    assert mixup(train_images=118_000) == mixup(weight_rms=None) == mixup(task="segment") == 0
+
+
 def test_thin_rotated_boxes_get_a_milder_zoom(tmp_path):
     dataset = onelook.load_dataset(write_shapes(tmp_path / "shapes", 8, 2, task="obb"))
 

@@ -20,6 +20,7 @@ class AugmentSettings:
     degrees: float = option(0.0, "largest rotation", 0, 180)
     shear: float = option(0.0, "largest shear, in degrees", 0, 30)
     perspective: float = option(0.0, "strength of the perspective warp, per pixel", 0, 0.001)
+    sharpen: float = option(0.0, "sharpen the images first, to make up for the warp's blur", 0, 0.5)
     mixup: float = option(0.0, "chance that two samples are blended", 0, 1)
     hsv_h: float = option(0.015, "largest shift of hue, in turns", 0, 0.5)
     hsv_s: float = option(0.7, "saturation is multiplied by 1 plus or minus this", 0, 1)

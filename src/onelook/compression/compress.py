@@ -113,6 +113,7 @@ def compress(model: PathLike, data: Data, **keywords: object) -> Compression:
             model=start,
             teacher=weights,
             mimic=MIMIC_WEIGHT,
+            mixup=0.0,  # that is for a model with room to spare
             out=arguments.out,
             epochs=arguments.epochs or _recovery_epochs(own_run),
             device=arguments.device,

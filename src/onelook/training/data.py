@@ -96,6 +96,7 @@ def make_loader(
             budget_bytes=settings.pool_gb * 1e9 / len(groups),
             device=world.device,
             threads=world.threads,
+            sharpen=settings.sharpen,
             teacher=features,
         )
         if samples is labelled:

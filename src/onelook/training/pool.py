@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -43,10 +44,12 @@ class ImagePool:
         budget_bytes: float,
         device: torch.device,
         threads: int,
+        sharpen: float = 0.0,
         teacher: TeacherFeatures | None = None,
     ) -> None:
         self._samples = samples
         self._imgsz = imgsz
+        self._sharpen = sharpen
         self._teacher = teacher
 
         side = imgsz + 2  # with a grey border, for bilinear lookups at the edge
@@ -138,8 +141,19 @@ class ImagePool:
             f"{sample.path}: its size changed during training.",
         )
         pixels = resize(pixels, fitted_size(sample.width, sample.height, self._imgsz))
+        pixels = sharpened(pixels, self._sharpen)
         features = self._teacher.source.read(sample.path) if self._teacher else None
-        return Decoded(torch.from_numpy(pixels.copy()), features)
+        return Decoded(torch.from_numpy(pixels), features)
+
+
+def sharpened(pixels: Array, amount: float) -> Array:
+    """Return a copy in which each pixel is pushed away from its neighbours.
+
+    The warp of augmentation reads between pixels, which blurs. Prediction has no such warp, and a
+    model that knows only blurred images is worse at the sharp ones.
+    """
+    kernel = np.array([-amount, 1 + 2 * amount, -amount])
+    return cv2.sepFilter2D(pixels, -1, kernel, kernel)
 
 
 def _upload(values: Tensor, destination: Tensor) -> None:

@@ -88,6 +88,7 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
         largest_batch=largest_batch(model, imgsz, dtype, boxes_per_image, budget),
         memory_gb=memory / 1e9,
         is_cpu=hardware.device.type == "cpu",
+        task=model.spec.task,
         has_thin_rotated_boxes=task_of(model.spec).is_rotated and _are_thin(samples, imgsz),
         weight_rms=None if asked.model in SCALES else hidden_weight_rms(model),
     )

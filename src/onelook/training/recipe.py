@@ -21,6 +21,7 @@ class Job(NamedTuple):
     memory_gb: float  # of one device
     weight_rms: float | None = None  # of a trained model's hidden convolutions; None from scratch
     is_cpu: bool = False  # there a step's time follows its pixels; a GPU is often not kept busy
+    task: str = "detect"
     has_thin_rotated_boxes: bool = False
     affordable_images: float = math.inf  # that a time budget lets the run see
 
@@ -115,6 +116,12 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
     # The more often an image is seen, the more it has to change: 0 up to 30 epochs, 1 from 300.
     repetition = min(1.0, max(0.0, math.log10(epochs / 30)))
 
+    # A trained model learns a small set by heart even so. Blends of two images are never the same
+    # twice. More decay would help as much on some sets, but it harms others.
+    mixup = 0.0
+    if job.weight_rms is not None and job.task == "detect":
+        mixup = round(min(0.5, repetition) * decay_for_memory, 1)
+
     epochs_without_mosaic = min(10, epochs // 20) if epochs >= 100 else 0  # short runs lose by it
 
     values: dict[str, object] = {
@@ -132,6 +139,8 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "close_mosaic": round(stretch * epochs_without_mosaic),
         "focus": 1.0,
         "balance": 0.5,
+        "sharpen": 0.12,  # leaves warped images about as sharp as they were
+        "mixup": mixup,
         "scale": _rounded(0.4 + 0.1 * repetition),
         "hsv_s": _rounded(0.4 + 0.3 * repetition),
         "hsv_v": _rounded(0.3 + 0.1 * repetition),
