@@ -21,9 +21,17 @@ def test_images_grow_to_full_size_and_the_work_is_their_sum(strides, growth_epoc
     assert (np.diff(sizes) >= 0).all() and not (sizes % 32).any()
     assert (sizes[round(40 * growth_epochs) :] == imgsz).all()
     assert sizes[0] < imgsz or not growth_epochs or imgsz <= 96
-    for steps in (0, 30, 200):
-        work = (sizes[:steps] ** 2 + FIXED_WORK).sum() / 40
-        assert schedule.work_until(steps / 40) == pytest.approx(work, rel=0.02)
+    work = np.cumsum(sizes**2 + FIXED_WORK)
+    shares = np.concatenate([schedule.shares_of_work(epoch, 5) for epoch in range(5)])
+    assert shares == pytest.approx(work / work[-1], rel=0.02)
+
+
+def test_a_step_of_random_size_counts_by_its_own_work():
+    schedule = SizeSchedule(640, 160, growth_epochs=0, stride=32, steps=40, seed=0)
+    work = np.square(schedule.of_epoch(1)) + FIXED_WORK
+    shares = np.diff(schedule.shares_of_work(1, 4), prepend=1 / 4)
+    assert work.max() > 4 * work.min()
+    assert shares == pytest.approx(work / work.sum() / 4)
 
 
 def test_busy_cores_are_left_to_others_and_taken_back(monkeypatch):

@@ -32,7 +32,15 @@ class SizeSchedule:
         grown: list[int] = self._grown(drawn, epochs).tolist()
         return grown
 
-    def work_until(self, epochs: float) -> float:
+    def shares_of_work(self, epoch: int, epochs: int) -> list[float]:
+        """Estimate how much of a run's work is done after each step of one of its epochs."""
+        within_epoch = np.cumsum(np.square(self.of_epoch(epoch)) + FIXED_WORK)
+        start, end = self._work_until(epoch), self._work_until(epoch + 1)
+        done = start + (end - start) * within_epoch / within_epoch[-1]
+        shares: list[float] = (done / self._work_until(epochs)).tolist()
+        return shares
+
+    def _work_until(self, epochs: int) -> float:
         """Estimate the work of a run's first `epochs`, in a unit that only suits comparisons."""
         starts = np.linspace(0, self.growth_epochs, len(GROWTH) + 1)
         lengths = np.diff(np.append(starts, np.inf).clip(max=epochs))

@@ -127,6 +127,7 @@ class Trainer:
         if epochs_left <= settings.close_mosaic:
             settings = replace(settings, mosaic=0.0, mixup=0.0, copy_paste=0.0)
 
+        shares_of_work = self._loader.sizes.shares_of_work(index, settings.epochs)
         self._step.loss_sums.zero_()
         self._step.steps_taken.zero_()
         for step, batch in enumerate(self._loader.epoch(index, settings), start=first_step):
@@ -137,7 +138,8 @@ class Trainer:
                 self._core_sharing.adjust()
             progress = self._progress(step + 1)
             if display:
-                display.step(index + 1, self._share_of_time(step + 1), self._mean_losses)
+                share_of_time = max(shares_of_work[step - first_step], self._share_of_budget())
+                display.step(index + 1, min(share_of_time, 1.0), self._mean_losses)
             if progress >= 1:
                 break
 
@@ -182,12 +184,6 @@ class Trainer:
         if self._settings.minutes:
             progress = max(progress, self._world.from_main(self._share_of_budget))
         return min(progress, 1.0)
-
-    def _share_of_time(self, step: int) -> float:
-        """Estimate how much of the run's time has passed. The first epochs may be quicker."""
-        work_until = self._loader.sizes.work_until
-        share = work_until(step / self._loader.steps) / work_until(self._settings.epochs)
-        return min(max(share, self._share_of_budget()), 1.0)
 
     def _share_of_budget(self) -> float:
         minutes = self._settings.minutes or math.inf
