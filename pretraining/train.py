@@ -52,9 +52,19 @@ SECOND_STAGES = {
         "imgsz": 416, "min_imgsz": 160, "epochs": 8, "batch": 32, "mosaic": 0.35,
         "lr": 0.0035, "hold": 0.25, "final_lr": 0.2, "warmup_epochs": 0.15,
     },
-    "last": {
+    "more-settling": {
         "imgsz": 640, "min_imgsz": 288, "epochs": 1, "batch": 16, "mosaic": 0.15,
         "lr": 0.0006, "hold": 0.0, "final_lr": 0.05, "warmup_epochs": 0.08, "fraction": 0.6,
+    },
+    # The model is then little better on these photos than on new ones, so another cycle pays.
+    "again": {
+        "imgsz": 416, "min_imgsz": 160, "epochs": 10, "batch": 32, "mosaic": 0.35,
+        "lr": 0.003, "hold": 0.15, "final_lr": 0.12, "warmup_epochs": 0.1, "sharpen": 0.12,
+    },
+    "again-settling": {
+        "imgsz": 640, "min_imgsz": 288, "epochs": 1, "batch": 16, "mosaic": 0.15,
+        "lr": 0.0004, "hold": 0.0, "final_lr": 0.05, "warmup_epochs": 0.05, "fraction": 0.6,
+        "sharpen": 0.12,
     },
 }  # fmt: skip
 # Each data set, with the teacher's settings and the stages. More labels leave it less to add.
