@@ -17,7 +17,7 @@ from onelook.weights.hub import STARTER_FILE
 PREDICTION_IMGSZ = 320  # where the model is the most accurate on everyday photos
 EVERY_STAGE = {
     "teacher": "dinov2", "weight_decay": 0.08, "scale": 0.4, "hsv_s": 0.4, "hsv_v": 0.3,
-    "val_every": 4, "growth_epochs": 0, "sharpen": 0, "pool_gb": 12,
+    "val_every": 4, "growth_epochs": 0, "sharpen": 0, "mosaic_spread": 0.5, "pool_gb": 12,
 }  # fmt: skip
 FIRST_STAGES = {
     # Most is learned from small images, which cost little.

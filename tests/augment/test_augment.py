@@ -55,6 +55,7 @@ def any_settings(**fixed):
     return st.builds(
         AugmentSettings,
         mosaic=st.sampled_from([0.0, 1.0]),
+        mosaic_spread=st.sampled_from([0.0, 0.25, 0.5]),
         focus=st.sampled_from([0.0, 1.0]),
         copy_paste=st.sampled_from([0.0, 1.0]),
         mixup=st.sampled_from([0.0, 0.7]),
@@ -171,6 +172,14 @@ def test_colour_jitter_equals_colorsys(seed):
         torch.tensor([[shift, saturation, value]]).float(),
     )
     assert np.allclose(found[:, 0, 0].T, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.25, 0.5])
+def test_a_mosaics_images_meet_within_its_spread(spread):
+    rng = np.random.default_rng(0)
+    table, _ = painted(rng, polygons=False)
+    plan, _ = draw(rng, 200, table, AugmentSettings(mosaic_spread=spread))
+    assert 0.9 * spread * SIZE <= plan.mosaic_centres.abs().max() <= spread * SIZE
 
 
 def test_copy_paste_and_mixup_add_objects():

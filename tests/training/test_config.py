@@ -1,6 +1,7 @@
 """What a run takes from a config: the user's choices, and the right data."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
@@ -117,6 +118,27 @@ def test_only_long_fine_tuning_of_boxes_on_few_images_gets_mixup():
 
     assert 0 == mixup(30) < mixup(60) < mixup(100) == 0.5
     assert mixup(train_images=118_000) == mixup(weight_rms=None) == mixup(task="segment") == 0
+
+
+def test_only_short_runs_from_scratch_get_even_mosaics():
+    def spread(epochs, weight_rms=None, **chosen):
+        job = JOB._replace(weight_rms=weight_rms)
+        return fill_in({"epochs": epochs, **chosen}, job)["mosaic_spread"]
+
+    assert 0.25 == spread(10) == spread(30) < spread(100) < spread(300) == 0.5
+    assert spread(10, weight_rms=0.09) == spread(10, recipe="reference") == 0.5
+
+
+@pytest.mark.parametrize(("length", "spread"), [(0.4, 0.25), (0.6, 0.5)])
+def test_large_objects_get_no_even_mosaics(shapes, length, spread):
+    dataset = onelook.load_dataset(shapes)
+    samples = [
+        replace(sample, xyxy=sample.xyxy * 0 + (0, 0, length * max(sample.width, sample.height), 9))
+        for sample in dataset.split("train")
+    ]
+    dataset = replace(dataset, splits={**dataset.splits, "train": samples})
+    start = new_start({"model": "n", "epochs": 10}, dataset, Hardware(torch.device("cpu"), 1, 1))
+    assert start.settings.mosaic_spread == spread
 
 
 def test_thin_rotated_boxes_get_a_milder_zoom(tmp_path):

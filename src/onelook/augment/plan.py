@@ -148,7 +148,8 @@ def _draw_layout(
 
     # Without mosaic the tiles meet in the canvas's far corner, which leaves it all to the first.
     is_mosaic = rng.random(num_views) < settings.mosaic
-    random_points = rng.integers(-imgsz // 2, imgsz // 2, (num_views, 2), endpoint=True)
+    spread = round(settings.mosaic_spread * imgsz)
+    random_points = rng.integers(-spread, spread, (num_views, 2), endpoint=True)
     mosaic_centres = np.where(is_mosaic[:, None], random_points, imgsz)
 
     centres = mosaic_centres[:, None].astype(float)  # (V, 1, 2)

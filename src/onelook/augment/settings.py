@@ -8,6 +8,9 @@ from onelook.options import option
 @dataclass(frozen=True, kw_only=True)
 class AugmentSettings:
     mosaic: float = option(1.0, "chance that a sample is four images", 0, 1)
+    mosaic_spread: float = option(
+        0.5, "how far from the middle a mosaic's images meet, as a fraction of imgsz", 0, 0.5
+    )
     focus: float = option(0.0, "chance that a mosaic tile slides to show one of its objects", 0, 1)
     balance: float = option(
         0.0, "how strongly mosaics favour rare classes: 0 not at all, 1 to equality", 0, 1

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
+from torch import nn
 
 from onelook.datasets.dataset import Dataset
 from onelook.errors import require
@@ -74,12 +75,27 @@ def _from_scratch(settings: TrainSettings, names: Sequence[str]) -> YOLOv8:
     )
     model = YOLOv8(ModelSpec.scaled(scale, names, block=settings.block or "c2f"))
     if settings.recipe == "auto":
-        # Flat logits make every first box 15 strides wide. Such boxes overlap no small object,
-        # which then gets no weight. Falling logits make the first boxes small.
-        falling = -0.5 * torch.arange(model.spec.reg_max)
-        for branch in model.head.box:
-            branch.get_parameter("logits.bias").data.copy_(falling.repeat(4))
+        _initialise_for_a_quick_start(model)
     return model
+
+
+@torch.no_grad()
+def _initialise_for_a_quick_start(model: YOLOv8) -> None:
+    """Set three kinds of bias, which would otherwise take a short run much of its steps to move."""
+    # Flat logits make every first box 15 strides wide. Such boxes overlap no small object,
+    # which then gets no weight. Falling logits make the first boxes small.
+    falling = -0.5 * torch.arange(model.spec.reg_max)
+    for branch in model.head.box:
+        branch.get_parameter("logits.bias").copy_(falling.repeat(4))
+
+    # The head expects five positive anchors in 640 px. Each object has ten, and a mosaic has many.
+    for branch in model.head.cls:
+        branch.get_parameter("logits.bias").add_(3.0)  # twenty times the odds
+
+    # SiLU is nearly linear above zero. Starting there, more of the image reaches the deep layers.
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.bias.fill_(0.7)
 
 
 @torch.no_grad()

@@ -16,6 +16,7 @@ from onelook.errors import require
 from onelook.models.spec import SCALES
 from onelook.models.yolov8 import YOLOv8
 from onelook.options import build
+from onelook.structures import boxes
 from onelook.structures.letterbox import round_up
 from onelook.tasks import task_named, task_of
 from onelook.training.capacity import device_memory, images_per_second, largest_batch
@@ -90,6 +91,7 @@ def new_start(chosen: Mapping[str, object], dataset: Dataset, hardware: Hardware
         is_cpu=hardware.device.type == "cpu",
         task=model.spec.task,
         has_thin_rotated_boxes=task_of(model.spec).is_rotated and _are_thin(samples, imgsz),
+        has_large_objects=_are_large(samples),
         weight_rms=None if asked.model in SCALES else hidden_weight_rms(model),
     )
     if asked.minutes:
@@ -112,6 +114,15 @@ def _are_thin(samples: Sequence[Sample], imgsz: int) -> bool:
         short_sides.append(sides.min(axis=1) * imgsz / max(sample.width, sample.height))
     is_thin = np.concatenate(short_sides) < THIN_SIDE
     return bool(is_thin.sum() > len(is_thin) / 2)
+
+
+def _are_large(samples: Sequence[Sample]) -> bool:
+    """Tell whether over a tenth of the boxes are longer than half of their image's long side."""
+    is_large = []
+    for sample in samples[:: math.ceil(len(samples) / MEASURED_IMAGES)]:
+        long_sides = boxes.sides(sample.xyxy).max(axis=1)
+        is_large.extend(long_sides > max(sample.width, sample.height) / 2)
+    return bool(sum(is_large) > len(is_large) / 10)
 
 
 def resumed_start(

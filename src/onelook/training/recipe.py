@@ -23,6 +23,7 @@ class Job(NamedTuple):
     is_cpu: bool = False  # there a step's time follows its pixels; a GPU is often not kept busy
     task: str = "detect"
     has_thin_rotated_boxes: bool = False
+    has_large_objects: bool = False
     affordable_images: float = math.inf  # that a time budget lets the run see
 
 
@@ -122,6 +123,12 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
     if job.weight_rms is not None and job.task == "detect":
         mixup = round(min(0.5, repetition) * decay_for_memory, 1)
 
+    # Four tiles of about one size show more objects in a step, but they cut large ones to pieces.
+    # A trained model gains nothing by it.
+    mosaic_spread = 0.5
+    if job.weight_rms is None and not job.has_large_objects:
+        mosaic_spread = _rounded(0.25 + 0.25 * repetition)
+
     epochs_without_mosaic = min(10, epochs // 20) if epochs >= 100 else 0  # short runs lose by it
 
     values: dict[str, object] = {
@@ -137,6 +144,7 @@ def _auto_recipe(epochs: float, batch: int, job: Job, stretch: float) -> dict[st
         "norm_momentum": 0.25,
         "growth_epochs": _rounded(growth_epochs),
         "close_mosaic": round(stretch * epochs_without_mosaic),
+        "mosaic_spread": mosaic_spread,
         "focus": 1.0,
         "balance": 0.5,
         "sharpen": 0.12,  # leaves warped images about as sharp as they were
