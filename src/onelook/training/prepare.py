@@ -118,7 +118,7 @@ def _are_thin(samples: Sequence[Sample], imgsz: int) -> bool:
 
 def _are_large(samples: Sequence[Sample]) -> bool:
     """Tell whether over a tenth of the boxes are longer than half of their image's long side."""
-    is_large = []
+    is_large: list[bool] = []
     for sample in samples[:: math.ceil(len(samples) / MEASURED_IMAGES)]:
         long_sides = boxes.sides(sample.xyxy).max(axis=1)
         is_large.extend(long_sides > max(sample.width, sample.height) / 2)
